@@ -177,3 +177,32 @@ def test_every_pattern_in_the_data_compiles():
     entries += [fix for remedy in remedies().values() for fix in remedy.fixes]
     patterns = [pattern for entry in entries for pattern in (*entry.when, *entry.unless)]
     assert all(map(compiled, [*patterns, *(remedy.error for remedy in remedies().values())]))
+
+
+def test_leaving_cuda_13_beside_xformers_reinstalls_nvidias_wheels():
+    log = (
+        "Linux, GTX 1080 Ti, torch 2.9.1+cu130, xformers==0.0.33\n"
+        "RuntimeError: CUDA error: no kernel image is available for execution on the device"
+    )
+    first = diagnose(log).findings[0].fixes[0]
+    assert "--force-reinstall" in first
+    assert "xformers" in first
+
+
+def test_a_torch_that_fails_to_install_has_removed_nothing():
+    log = (
+        "Linux, RTX 5090, torch 2.6.0+cu124\n"
+        "RuntimeError: CUDA error: no kernel image is available for execution on the device"
+    )
+    first = diagnose(log).findings[0].fixes[0]
+    assert first.startswith("pip install torch==2.7.1+cu128 torchvision==0.22.1+cu128 ")
+
+
+def test_the_driver_changes_before_a_torch_of_unknown_release():
+    log = (
+        "torch/cuda/__init__.py:182: UserWarning: CUDA initialization: The NVIDIA driver on your "
+        "system is too old (found version 12080)."
+    )
+    first, *others = diagnose(log).findings[0].fixes
+    assert "NVIDIA driver" in first
+    assert any("pip install" in fix and "torch==" in fix for fix in others)

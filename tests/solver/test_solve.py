@@ -230,6 +230,9 @@ def test_a_dependency_stays_on_the_index_that_its_project_names(index, tmp_path)
         f"pip install ours==1 --index-url {private.as_uri()}",
         "pip install ext==1",
     )
+    with pytest.raises(archfit.ArchfitError, match="cannot tie ours to its own index"):
+        solve(project, gpu="A100", output=tmp_path / "c.txt")
+    assert not (tmp_path / "c.txt").exists()
 
 
 def test_the_commands_and_the_saved_set_keep_a_files_indexes(index, tmp_path):

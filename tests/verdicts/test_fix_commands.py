@@ -72,7 +72,7 @@ def test_the_commands_pin_a_matching_set(catalog):
     pip, uv = TorchAdvice(demand, catalog, near=Version("2.11.0")).by_any_means()
     *_, torch, vision, audio, flag, url = shlex.split(pip)
     pins = [str(Requirement(spec).specifier) for spec in (torch, vision, audio)]
-    assert pins == ["==2.11.0+cu126", "==0.26.0", "==2.11.0"]
+    assert pins == ["==2.11.0+cu126", "==0.26.0+cu126", "==2.11.0+cu126"]
     assert (flag, url[-10:]) == ("--index-url", "/whl/cu126")
     assert uv == pip.replace("pip install --force-reinstall", "uv pip install --reinstall")
 
@@ -80,8 +80,14 @@ def test_the_commands_pin_a_matching_set(catalog):
 def test_another_build_of_torch_leaves_its_dependencies_alone(catalog):
     demand = Demand(find_gpu("GTX 1080", catalog))
     pip, uv = TorchAdvice(demand, catalog, near=Version("2.8.0")).by_any_means()
-    assert pip.startswith("pip uninstall -y torchvision torchaudio && pip install torch==2.8.0+cu")
-    assert uv.startswith("uv pip uninstall torchvision torchaudio && uv pip install torch==2.8.0+")
+    assert pip.startswith("pip install torch==2.8.0+cu126 torchvision==0.23.0+cu126 torchaudio==")
+    assert uv == f"uv {pip}"
+
+
+def test_companions_without_a_label_are_removed_first(catalog):
+    demand = Demand(find_gpu("GH200", catalog), None, "linux_aarch64")
+    pip, _ = TorchAdvice(demand, catalog, near=Version("2.9.0")).by_any_means()
+    assert pip.startswith("pip uninstall -y torchvision torchaudio && pip install torch==2.9")
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from itertools import islice
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from archfit.findings import Cause, Severity, Verdict
+from archfit.findings import Cause, Verdict
 from archfit.hardware.catalog import Catalog, matches
 from archfit.packages.dependency_graph import (
     DependencyGraph,
@@ -195,8 +195,7 @@ class RecordedSets:
         """Return whether the release can run on the machines, beside the right packages."""
         key = (reading.name, reading.package.version)
         if key not in self._passes:
-            findings = (f for result in self.trial.results_alone(reading) for f in result.findings)
-            self._passes[key] = all(f.severity is not Severity.ERROR for f in findings)
+            self._passes[key] = self.trial.may_pass_alone(reading)
         return self._passes[key]
 
     def _leaves_room(self, chosen: Choice, kept: Mapping[str, Package]) -> bool:

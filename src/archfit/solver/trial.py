@@ -78,6 +78,12 @@ class Trial:
         """Judge one package with only what it declares, as `check --no-deps` does."""
         return self.results(replace(self.selection([reading], [reading.name]), resolved=False))
 
+    def may_pass_alone(self, reading: Reading) -> bool:
+        """Return whether the package has no error of its own. It stops at the first."""
+        selection = replace(self.selection([reading], [reading.name]), resolved=False)
+        findings = (f for result in judge([selection], self.machines) for f in result.findings)
+        return all(finding.severity is not Severity.ERROR for finding in findings)
+
     def failure(self, results: Iterable[Result]) -> Finding | None:
         """Return the most urgent finding that fails these results, if any."""
         failing = (Severity.ERROR, Severity.WARNING) if self.strict else (Severity.ERROR,)

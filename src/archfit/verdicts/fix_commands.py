@@ -66,8 +66,9 @@ class TorchAdvice:
             remarks.append("an older release: no newer is known to fit")
         if names := [name for name in self.bound if INSTALLABLE.fullmatch(name)]:
             remarks.append(f"{listed(names)} must then be built for it")
-        forced = lowers_cuda_major(self.near, build, self.demand.platform, self.catalog)
-        return install_commands(build, self.companions, "; ".join(remarks), forced=forced)
+        forced = lowers_cuda_major(self.near, build.variant, self.demand.platform, self.catalog)
+        arguments = _install_arguments(build, self.companions, self.demand.platform)
+        return reinstall_commands(arguments, "; ".join(remarks), forced=forced)
 
     def by_any_means(self) -> tuple[Fix, ...]:
         """Return the way to a working torch that changes the least.
@@ -89,7 +90,7 @@ class TorchAdvice:
         any_python = replace(any_driver, python=None)
         if build := any_python.build():
             versions = f"{build.release.first_python} to {build.release.last_python}"
-            command = any_python.for_this_driver()[0].command.rpartition("&& ")[2]
+            command = f"pip install {' '.join(_install_arguments(build, self.companions))}"
             return (
                 Fix.system(
                     f"Make a new environment under Python {versions}, and there run {command}"
@@ -125,13 +126,23 @@ def install_commands(
     forced: bool = False,
 ) -> tuple[Fix, ...]:
     """Return the pip and uv commands that install a torch build with its matching companions."""
+    return reinstall_commands(_install_arguments(build, companions), remark, forced=forced)
+
+
+def _install_arguments(
+    build: TorchBuild, companions: Collection[str], platform: str | None = None
+) -> list[str]:
+    """Return the pins and the index of a build.
+
+    A pin with a label replaces another build in one step, so a failed install removes nothing.
+    Only on x86-64 does every companion's wheel have a label.
+    """
+    label = f"+{build.variant}" if platform and Platform(platform).cpu == "x86_64" else ""
     specs = [f"torch=={build}"]
     for name, version in build.release.companions.items():
-        # The index chooses the variant. Some companions' wheels for Arm have no local version.
         if name in companions:
-            specs.append(f'"{name}=={version}"' if "*" in version else f"{name}=={version}")
-    specs.append(f"--index-url {index_url(build.variant)}")
-    return reinstall_commands(specs, remark, forced=forced)
+            specs.append(f'"{name}=={version}"' if "*" in version else f"{name}=={version}{label}")
+    return [*specs, f"--index-url {index_url(build.variant)}"]
 
 
 def amd_torch_commands(
@@ -178,14 +189,13 @@ def reinstall_commands(
     return tuple(Fix.install(command, remark) for command in commands)
 
 
-def lowers_cuda_major(
-    torch: Version | None, build: TorchBuild, platform: str, catalog: Catalog
-) -> bool:
-    """Return whether NVIDIA's wheels beside ``torch`` are for a later major than ``build`` needs.
+def lowers_cuda_major(torch: Version | None, label: str, platform: str, catalog: Catalog) -> bool:
+    """Return whether NVIDIA's wheels beside ``torch`` are for a later major than ``label`` names.
 
     A release without a label is taken for the default build. On Windows, torch has no such wheels.
     """
-    if torch is None or build.vendor is not Vendor.NVIDIA or Platform(platform).is_windows:
+    build = parse_variant(label)
+    if not (torch and build) or build.vendor is not Vendor.NVIDIA or Platform(platform).is_windows:
         return False
     earlier = (
         r

@@ -98,7 +98,8 @@ def _from_table(
 
     def commands_for(build: TorchBuild, remark: str = "") -> tuple[Fix, ...]:
         forced = any(
-            lowers_cuda_major(near, build, each.platform, catalog) for each in demands.values()
+            lowers_cuda_major(near, build.variant, each.platform, catalog)
+            for each in demands.values()
         )
         return install_commands(build, COMPANIONS, remark, forced=forced)
 

@@ -26,7 +26,12 @@ from archfit.hardware.toolkits import toolkit_targets
 from archfit.hardware.versions import within
 from archfit.packages.model import parse_version
 from archfit.pytorch.releases import Demand, TorchBuild, has_code_for, index_url, torch_builds
-from archfit.verdicts.fix_commands import COMPANIONS, TorchAdvice, reinstall_commands
+from archfit.verdicts.fix_commands import (
+    COMPANIONS,
+    TorchAdvice,
+    lowers_cuda_major,
+    reinstall_commands,
+)
 
 # With no driver named, a build for this driver suits the most machines.
 _USUAL_DRIVER = "570"
@@ -236,15 +241,20 @@ class Case:
         if build is None or build.vendor is not Vendor.NVIDIA:
             return fixes
         names = ["torch", *(n for n in COMPANIONS if n in advice.companions), "xformers"]
-        index = f"--index-url {index_url(build.variant)}"
-        together = reinstall_commands([*names, index], "together, since xformers pins its torch")[0]
+        together = self._reinstall(names, build.variant, "together, since xformers pins its torch")
         return (together, self.solve("torch", "xformers"))
 
     def same_torch(self, variant: str, remark: str) -> Fix:
         """Return the command that installs another build of the very release of torch in use."""
         torch = f"torch=={self.facts.torch.base_version}" if self.facts.torch else "torch"
         names = [torch, *(n for n in COMPANIONS if n in self.advice().companions)]
-        return reinstall_commands([*names, f"--index-url {index_url(variant)}"], remark)[0]
+        return self._reinstall(names, variant, remark)
+
+    def _reinstall(self, names: Sequence[str], variant: str, remark: str) -> Fix:
+        facts = self.facts
+        forced = lowers_cuda_major(facts.torch, variant, self.demand().platform, facts.catalog)
+        arguments = [*names, f"--index-url {index_url(variant)}"]
+        return reinstall_commands(arguments, remark, forced=forced)[0]
 
     def _pinned_torch_fixes(self, name: str, advice: TorchAdvice) -> tuple[Fix, ...]:
         """Return the fixes that change torch only together with the package that pins it."""

@@ -41,7 +41,7 @@ def change_commands(change: Change, sets: RecordedSets) -> tuple[Fix, ...]:
             specs.append(f"--index-url {index_url(torch.build.variant)}")
             forced = lowers_cuda_major(
                 old.release if old else None,
-                torch.build,
+                torch.build.variant,
                 sets.trial.target.platform,
                 sets.trial.catalog,
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import count, islice
 
@@ -48,14 +48,16 @@ class ChangeSearch:
         self.sets = self._sets_with(())
         self._judge = ChangeJudge(selection, self.sets, host)
 
-    def for_errors(self, errors: Iterable[Problem]) -> Change | None:
+    def for_errors(self, errors: Sequence[Problem]) -> Change | None:
         """Return one change that repairs as many of the failing packages as can be repaired.
 
         It passes on every machine, and breaks no other package. Of two that repair the same, the
         one that moves fewer packages wins, and then the newer one.
         """
         asked = {error.package for error in errors if any(self._suspects(error))}
-        if not asked:
+        # Judging the set again is slow on a large fleet, so first see if there is anything to try.
+        suspects = {name for error in errors for name in self._suspects(error)}
+        if not any(next(iter(self.sets.choices({}, [name])), None) for name in sorted(suspects)):
             return None
         queue: list[tuple[tuple[int, int, float, tuple[int, ...], int], Choice]] = []
         seen, numbers = set[object](), count()

@@ -16,7 +16,7 @@ from archfit._util.text_files import read_bytes
 from archfit.errors import UsageError
 from archfit.packages.requirements.resolve import Uv
 from archfit.pytorch.releases import index_url
-from archfit.solver.model import Solution
+from archfit.solver.model import ChosenPackage, Solution
 from archfit.solver.search.answer import Answer
 from archfit.verdicts.fix_commands import COMPANIONS
 
@@ -52,6 +52,12 @@ def save(
 
 def constraints(solution: Solution, index_options: Sequence[str]) -> str:
     """Return a pin for every package, which serves with pip's -c or -r. pip allows no extras."""
+    if exposed := next(filter(_could_be_substituted, solution.packages), None):
+        raise UsageError(
+            f"A constraints file cannot tie {exposed.name} to its own index, so a package of the "
+            "same name on another index could be installed in its place.",
+            "Use -o pylock.toml or --format pyproject, or run the commands that solve prints.",
+        )
     indexes = dict.fromkeys(package.index for package in solution.packages if package.index)
     pins = sorted(re.sub(r"\[.*?\]", "", p.requirement, count=1) for p in solution.packages)
     options = [*index_options, *(f"--extra-index-url {index}" for index in indexes)]
@@ -61,6 +67,13 @@ def constraints(solution: Solution, index_options: Sequence[str]) -> str:
         for name in solution.replaced
     ]
     return "\n".join([*warnings, *options, *pins, ""])
+
+
+def _could_be_substituted(package: ChosenPackage) -> bool:
+    """Return whether a stranger could publish the same pin. The public index takes no labels."""
+    if not package.index or package.index.startswith(index_url("")):
+        return False
+    return "+" not in package.requirement
 
 
 def pyproject_block(solution: Solution) -> str:

@@ -118,7 +118,9 @@ def old_driver_fixes(
         if minimum
         else (Fix.system(f"Install the newest NVIDIA driver{branch}"),)
     )
-    return (*torch, *upgrade, *([case.solve(case.pinner)] if case.pinner else []), *compat)
+    # Without the release in use, another torch may break the program. A newer driver cannot.
+    first, second = (torch, upgrade) if case.facts.torch else (upgrade, torch)
+    return (*first, *second, *([case.solve(case.pinner)] if case.pinner else []), *compat)
 
 
 def driver_limit(case: Case) -> str | None:
