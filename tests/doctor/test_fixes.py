@@ -181,7 +181,7 @@ def test_every_pattern_in_the_data_compiles():
 
 def test_leaving_cuda_13_beside_xformers_reinstalls_nvidias_wheels():
     log = (
-        "Linux, GTX 1080 Ti, torch 2.9.1+cu130, xformers==0.0.33\n"
+        "Linux, GTX 1080 Ti, torch 2.9.1+cu130\nxformers version: 0.0.33\n"
         "RuntimeError: CUDA error: no kernel image is available for execution on the device"
     )
     first = diagnose(log).findings[0].fixes[0]

@@ -85,9 +85,9 @@ def test_another_build_of_torch_leaves_its_dependencies_alone(catalog):
 
 
 def test_companions_without_a_label_are_removed_first(catalog):
-    demand = Demand(find_gpu("GH200", catalog), None, "linux_aarch64")
-    pip, _ = TorchAdvice(demand, catalog, near=Version("2.9.0")).by_any_means()
-    assert pip.startswith("pip uninstall -y torchvision torchaudio && pip install torch==2.9")
+    demand = Demand(find_gpu("V100", catalog))
+    pip, _ = TorchAdvice(demand, catalog, near=Version("2.12.0+cpu")).by_any_means()
+    assert pip.startswith("pip uninstall -y torchaudio && pip install torch==2.12")
 
 
 @pytest.mark.parametrize(
