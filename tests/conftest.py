@@ -23,7 +23,7 @@ STRICT = bool(os.environ.get("ARCHFIT_TEST_STRICT"))
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"cuda", "cuda12", "cuda13", "clang", "site"} & set(item.fixturenames):
+        if {"cuda", "cuda12", "cuda13", "clang", "site", "kernel_site"} & set(item.fixturenames):
             item.add_marker("vendor")
 
 

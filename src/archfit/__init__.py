@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from archfit.api.check import check, diagnose, gpu
     from archfit.api.compile import compile_kernel, compile_triton
     from archfit.api.configure import configure
+    from archfit.api.launch import launch
     from archfit.api.simulate import Simulation, simulate
     from archfit.api.solve import solve
     from archfit.compilers.kernels.model import Compilation, Kernel, KernelFinding, Output
     from archfit.compilers.model import Configuration
     from archfit.doctor.model import Diagnosis
     from archfit.errors import ArchfitError, NotSimulatedError
+    from archfit.executor.model import LaunchFinding, LaunchResult, TensorMap
     from archfit.findings import Cause, Finding, Fix, FixKind, Severity, Verdict
     from archfit.hardware.gpu import Gpu, Support
     from archfit.solver.model import ChosenPackage, Rejection, Solution
@@ -39,6 +41,8 @@ __all__ = [
     "Gpu",
     "Kernel",
     "KernelFinding",
+    "LaunchFinding",
+    "LaunchResult",
     "NotSimulatedError",
     "Output",
     "Rejection",
@@ -48,6 +52,7 @@ __all__ = [
     "Simulation",
     "Solution",
     "Support",
+    "TensorMap",
     "Verdict",
     "check",
     "compile_kernel",
@@ -55,6 +60,7 @@ __all__ = [
     "configure",
     "diagnose",
     "gpu",
+    "launch",
     "simulate",
     "solve",
 ]
@@ -72,13 +78,16 @@ _MODULES = (
     "api.compile",
     "solver.model",
     "api.solve",
+    "executor.model",
+    "api.launch",
 )
 
 
 def __getattr__(name: str) -> object:
     if name in __all__:
         modules = (importlib.import_module(f"archfit.{path}") for path in _MODULES)
-        return next(getattr(module, name) for module in modules if hasattr(module, name))
+        globals()[name] = next(getattr(module, name) for module in modules if hasattr(module, name))
+        return globals()[name]
     if name in ("blas", "ops", "testing"):
         return importlib.import_module(f"archfit.{name}")
     raise AttributeError(f"module 'archfit' has no attribute {name!r}")

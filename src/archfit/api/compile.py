@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
 
 from archfit._util.arguments import as_gpu_list, as_list
 from archfit.api.arguments import (
@@ -17,7 +19,7 @@ from archfit.api.arguments import (
 from archfit.compilers.kernels.compile import CompileRequest, compile_source, target_for_source
 from archfit.compilers.kernels.model import Compilation
 from archfit.compilers.kernels.output import destination
-from archfit.compilers.kernels.source import read_source
+from archfit.compilers.kernels.source import KernelSource, read_source
 from archfit.compilers.kernels.triton_check import check_triton
 from archfit.compilers.kernels.triton_launch import as_config, prepare_launch
 from archfit.compilers.model import ToolKind
@@ -48,6 +50,7 @@ def compile_kernel(
     compiler: str | Iterable[str] | None = None,
     dynamic_shared: int | Mapping[str, int] | None = None,
     hardware: Paths = None,
+    launchable: bool = True,
 ) -> Compilation:
     """Compile CUDA, HIP or PTX for each GPU, as ``archfit compile`` does.
 
@@ -65,26 +68,38 @@ def compile_kernel(
         compiler: The kinds of compiler that may be used, such as ``"nvcc"`` or ``"nvrtc"``.
         dynamic_shared: The bytes of dynamic shared memory, for all kernels or by kernel name.
         hardware: Files that add to the built-in hardware data, or correct it.
+        launchable: Whether to keep what ``archfit.launch`` needs, which takes a second compilation.
+            This applies only if the ``kernels`` extra is installed.
 
     Raises:
         ArchfitError: An argument is not valid, or the source cannot be read.
     """
     catalog, host = load_catalog(as_list(hardware)), this_host()
-    request = CompileRequest(
-        read_source(source),
-        tuple(map(_folder, as_list(include))),
-        _defines(define),
-        tuple(map(str, as_list(options))),
-        tuple(map(_kind, as_list(compiler))),
-        _sizes(dynamic_shared),
+    request = compile_request(read_source(source), include, define, options, compiler)
+    request = replace(
+        request,
+        dynamic_shared=_sizes(dynamic_shared),
+        for_launch=launchable and bool(find_spec("llvmlite")),
     )
-    wanted = _compile_targets(gpu, driver, catalog, host)
+    wanted = compile_targets(gpu, driver, catalog, host)
     wanted = list(dict.fromkeys(target_for_source(each, request.source) for each in wanted))
     place = None if output is None else destination(output, request.source, wanted)
     targets = {each.target for each in wanted}
     toolbox = Toolbox(chosen_environment(python), host, catalog, targets)
     compilation = compile_source(request, wanted, toolbox)
     return place.save(compilation) if place else compilation
+
+
+def compile_request(
+    source: KernelSource, include: Paths, define: object, options: object, compiler: object
+) -> CompileRequest:
+    return CompileRequest(
+        source,
+        tuple(map(_folder, as_list(include))),
+        _defines(define),
+        tuple(map(str, as_list(options))),
+        tuple(map(_kind, as_list(compiler))),
+    )
 
 
 def compile_triton(
@@ -122,7 +137,7 @@ def _machines(gpu: object, driver: str | None, catalog: Catalog, host: Host) -> 
     return machines
 
 
-def _compile_targets(
+def compile_targets(
     gpu: Gpus, driver: str | None, catalog: Catalog, host: Host
 ) -> list[CompileTarget]:
     """Return the target for each GPU. A name such as ``sm_90a`` selects that exact target."""

@@ -69,7 +69,7 @@ def compile_command(source: str, strict: bool, as_json: bool, **rest: Any) -> No
     from archfit.cli.render.terminal import new_console, waiting
 
     with waiting("Compiling"):
-        compilation = compile_kernel(Path(source), **rest)
+        compilation = compile_kernel(Path(source), launchable=False, **rest)
     if as_json:
         click.echo(compile_json(compilation))
     else:

@@ -24,8 +24,9 @@ from archfit.packages.members import read_text_start
 
 FOR_AMD = (
     Fix.install(
-        "conda install -c conda-forge clang lld", "enough for kernels that need no ROCm library"
+        "conda install -c conda-forge hip-runtime-amd", "hiprtc, with HIP's maths; needs no GPU"
     ),
+    Fix.install("conda install -c conda-forge clang lld", "for newer GPUs, with the core of HIP"),
     Fix.system("Install ROCm, or on Windows the HIP SDK, in a release that supports the GPU"),
 )
 

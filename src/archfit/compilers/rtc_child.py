@@ -11,6 +11,9 @@ import ctypes
 import os
 import sys
 
+# This option is not the library's. It names a template's instance to compile.
+_INSTANCE = "--instance="
+
 
 class RtcLibrary:
     """NVRTC or hiprtc. Their functions differ only in the prefix of their names."""
@@ -55,15 +58,16 @@ def compile_file(library: RtcLibrary, source: str, output: str, *options: str) -
     with open(source, "rb") as file:
         name = os.fsencode(os.path.basename(source))
         library.call("CreateProgram", ctypes.byref(program), file.read(), name, 0, None, None)
+    for option in (option for option in options if option.startswith(_INSTANCE)):
+        library.call("AddNameExpression", program, option.removeprefix(_INSTANCE).encode())
+    options = tuple(option for option in options if not option.startswith(_INSTANCE))
     flags = (ctypes.c_char_p * len(options))(*map(os.fsencode, options))
     failed = library.call("CompileProgram", program, len(options), flags)
     sys.stdout.buffer.write(library.fetch(program, "ProgramLog").rstrip(b"\0"))
     if not failed:
-        output_name = "PTX" if output.endswith(".ptx") else "CUBIN"
+        names = ("Code", "Bitcode") if library.prefix == "hiprtc" else ("CUBIN", "PTX")
         with open(output, "wb") as result:
-            result.write(
-                library.fetch(program, "Code" if library.prefix == "hiprtc" else output_name)
-            )
+            result.write(library.fetch(program, names[output.endswith(".ptx")]))
     return int(bool(failed))
 
 

@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from archfit._util.cache import cache_folder
 from archfit.compilers.model import Tool, ToolKind
 from archfit.machines.local import Host
 from archfit.packages.environments import Environment
@@ -164,7 +165,9 @@ def _standard_folders(host: Host) -> Iterator[SearchFolder]:
     if host.is_windows:
         root = Path(host.variables.get("PROGRAMFILES") or root / "Program Files")
         patterns = list(_STANDARD_ON_WINDOWS)
-    return (SearchFolder(path, STANDARD_FOLDER) for p in patterns for path in _matches(root, p))
+    yield from (SearchFolder(path, STANDARD_FOLDER) for p in patterns for path in _matches(root, p))
+    installed = _matches(cache_folder() / "toolkits", "[!.]*")
+    yield from (SearchFolder(path, "archfit release toolkit") for path in installed)
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:

@@ -95,6 +95,18 @@ class Fact:
     certainty: Certainty
 
 
+@dataclass(frozen=True, kw_only=True)
+class TensorCore:
+    """How NVIDIA's tensor cores add: ``block`` products of halves at a time, each truncated.
+
+    The sum keeps ``fraction_bits`` below its largest exponent, or ``fp8_fraction_bits`` for FP8.
+    """
+
+    block: int
+    fraction_bits: int
+    fp8_fraction_bits: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Architecture(Fact):
     """A GPU architecture. Its fields are common ones, then NVIDIA's, then AMD's."""
@@ -118,6 +130,8 @@ class Architecture(Fact):
     desktop_code_from: Version | None = None
     same_as: str | None = None
     comes_with_cuda: Version | None = None
+    block_registers: int = 65536
+    tensor_core: TensorCore | None = None
 
     wave: int | None = None
     generic: str | None = None

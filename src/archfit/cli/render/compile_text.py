@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from rich.console import Console
 
+from archfit._util.demangle import split_signature
 from archfit._util.text import listed
 from archfit.cli.render.finding_groups import FindingGroup
 from archfit.cli.render.findings import print_findings
@@ -48,7 +49,7 @@ def _rows(compilation: Compilation) -> list[list[Cell]]:
     pairs = [(kernel, output) for output in compilation.outputs for kernel in output.kernels]
     rows: list[list[Cell]] = []
     for kernel, output in sorted(pairs, key=lambda pair: pair[0].name):
-        name = kernel.name
+        name = split_signature(kernel.name)[0]
         if len(name) > _LONGEST_NAME:
             name = f"{name[: _LONGEST_NAME - 19]}...{name[-16:]}"
         limit = output.shared_memory_limit

@@ -59,6 +59,7 @@ def compile_json(compilation: Compilation) -> str:
     fields = asdict(compilation)
     for output in fields["outputs"]:
         output["size"] = len(output.pop("image"))
+        del output["launchable"]
     return document(**fields)
 
 

@@ -14,8 +14,9 @@ from archfit.compilers import selection
 from archfit.compilers.invoke import Built, CompileJob, build
 from archfit.compilers.kernels import diagnostics, resources
 from archfit.compilers.kernels.headers import with_headers
+from archfit.compilers.kernels.host_code import device_part
 from archfit.compilers.kernels.log_parser import Message, read_messages, source_line
-from archfit.compilers.kernels.model import Compilation, Kernel, KernelFinding, Output
+from archfit.compilers.kernels.model import Compilation, Kernel, KernelFinding, Launchable, Output
 from archfit.compilers.kernels.source import KernelSource, headers_digest
 from archfit.compilers.model import Tool, ToolKind
 from archfit.compilers.target_support import CompileTarget
@@ -29,6 +30,7 @@ from archfit.hardware.targets import parse_target
 COMPILE_SECONDS = 900
 
 _MAX_MESSAGES = 20
+_PRINTING = "compilers/kernels/include/amd_printing.h"
 # These options read files that the cache cannot track.
 _HIDDEN_INPUTS = re.compile(r"@|-I|--?(include|pre-include|i[a-z]{4,}|options-file|optf|mlink)")
 _USE_LESS_SHARED = Fix.advice("Launch it with less dynamic shared memory on that GPU")
@@ -39,7 +41,8 @@ class CompileRequest:
     """A source and the options to compile it with.
 
     ``dynamic_shared`` maps kernel names to bytes of dynamic shared memory. The key ``""`` applies
-    to all other kernels.
+    to all other kernels. With ``for_launch``, each output also gets the code that the executor runs.
+    ``instance`` is a template's to compile, such as ``scale<float>``.
     """
 
     source: KernelSource
@@ -48,6 +51,8 @@ class CompileRequest:
     options: tuple[str, ...] = ()
     kinds: tuple[ToolKind, ...] = ()
     dynamic_shared: Mapping[str, int] = field(default_factory=dict)
+    for_launch: bool = False
+    instance: str | None = None
 
 
 class _Attempt(NamedTuple):
@@ -99,9 +104,10 @@ class _Compiler:
     def attempt(self, need: CompileTarget) -> _Attempt | None:
         """Return the first success, else the most useful failure; None if no compiler fits.
 
-        NVRTC and hiprtc accept no host code or system headers, so a full compiler is tried next.
+        NVRTC and hiprtc accept no host code or system headers, so a full compiler is tried next. If
+        there is none, or it lacks a header, the source is tried without its host code.
         """
-        source, failure = self.request.source, None
+        source, failure, tried = self.request.source, None, []
         if source.ptx and need.gpu.vendor is Vendor.AMD:
             return None
         kinds = self._kinds(need)
@@ -113,7 +119,25 @@ class _Compiler:
             if failure is None or (failure.tool.kind.is_library and not tool.bare):
                 failure = attempt
             if any(message.in_ptx for message in read_messages(attempt.built.log)):
-                break
+                return failure
+            tried.append(tool)
+        is_full = failure and not (failure.tool.kind.is_library or failure.tool.bare)
+        if (
+            failure is None
+            or source.ptx
+            or (is_full and not diagnostics.lacks_header(failure.built.log))
+        ):
+            return failure
+        return self._without_host_code(tried, need) or failure
+
+    def _without_host_code(self, tools: Sequence[Tool], need: CompileTarget) -> _Attempt | None:
+        """Return a success, or else a failure if its errors are about the device code."""
+        text, failure = device_part(self.request.source, self.request.includes), None
+        for tool in tools if text else ():
+            attempt = self._build(tool, replace(self._job(tool, need), text=text))
+            if attempt.built.image:
+                return attempt
+            failure = failure or attempt
         return failure
 
     def without_compiler(self, need: CompileTarget) -> KernelFinding:
@@ -144,6 +168,13 @@ class _Compiler:
         else:
             own = (None, *filter(self._is_user_file, (message.file for message in messages)))
             messages = [m for m in messages if not m.is_error and m.file in own and not m.in_ptx]
+        if built.image and attempt.job.text != source.text:
+            note = (
+                f"The host code in {source.name} was left out, since no compiler here can build it."
+            )
+            yield KernelFinding(
+                Cause.COMPILER_WARNING, Severity.INFO, note, gpus=(diagnostics.label(need),)
+            )
         for message in list(dict.fromkeys(messages))[:_MAX_MESSAGES]:
             fixes = diagnostics.compiler_fixes(attempt.tool, message, need, self.toolbox)
             yield diagnostics.from_message(message, source, need, fixes)
@@ -163,7 +194,15 @@ class _Compiler:
             shared_memory_limit=diagnostics.shared_memory_limit(need),
             image=image,
             cached=attempt.cached,
+            launchable=self._launchable(attempt) if self.request.for_launch else None,
         )
+
+    def _launchable(self, attempt: _Attempt) -> Launchable | None:
+        source = self.request.source
+        if source.ptx:
+            return Launchable(source.text.encode(errors="replace"), source, ())
+        code = self._build(attempt.tool, replace(attempt.job, stop_at_ir=True)).built.image
+        return Launchable(code, source, (source.folder, *self.request.includes)) if code else None
 
     def limits(self, output: Output, need: CompileTarget) -> Iterator[KernelFinding]:
         """Yield findings for kernels that need much shared memory, or for having no kernel."""
@@ -193,9 +232,10 @@ class _Compiler:
             return CompileJob(request.source.text, need.target, request.options)
         options = (*(f"-D{define}" for define in request.defines), *request.options)
         includes = (request.source.folder, *request.includes)
-        return with_headers(
-            CompileJob(request.source.text, need.target, options, includes), tool, self.toolbox
+        job = CompileJob(
+            request.source.text, need.target, options, includes, instance=request.instance
         )
+        return with_headers(job, tool, self.toolbox)
 
     def _build(self, tool: Tool, job: CompileJob) -> _Attempt:
         entry = self._cache_entry(tool, job)
@@ -208,7 +248,7 @@ class _Compiler:
             built = Built(None, f"{error.output}\nerror: {tool} {error}")
         except BrokenToolError as error:
             built = Built(None, f"error: {tool} {error}")
-        if built.image and not job.stop_at_ptx and not built.image.startswith(b"\x7fELF"):
+        if built.image and not job.stop_at_ir and not built.image.startswith(b"\x7fELF"):
             built = Built(None, f"error: with these options, {tool} makes no machine code")
         if entry and built.image:
             entry.save(json.dumps(built.log).encode() + b"\n" + built.image)
@@ -216,17 +256,19 @@ class _Compiler:
 
     def _cache_entry(self, tool: Tool, job: CompileJob) -> CacheEntry | None:
         """Return the job's cache entry, or None if some of its inputs cannot be tracked."""
-        headers = headers_digest(job.text, job.includes, job.system) if job.includes else ""
+        headers = (
+            headers_digest(job.text, job.includes, (*job.system, *job.last)) if job.includes else ""
+        )
         if headers is None or any(map(_HIDDEN_INPUTS.match, self.request.options)):
             return None
         identity = self.toolbox.identity(tool)
-        return CacheEntry("kernels", job, headers, identity, source_digest("compilers"))
+        return CacheEntry("kernels", job, headers, identity, source_digest("compilers", _PRINTING))
 
     def _traced_to_source(self, attempt: _Attempt) -> Iterator[Message]:
         """Yield ptxas's messages with lines of the source, since the user never saw the PTX."""
         tool, job = attempt.tool, attempt.job
         log = self._build(tool, replace(job, options=(*job.options, "-lineinfo"))).built.log
-        ptx = self._build(tool, replace(job, stop_at_ptx=True)).built.image or b""
+        ptx = self._build(tool, replace(job, stop_at_ir=True)).built.image or b""
         for message in read_messages(log):
             if message.in_ptx and message.line:
                 message = message._replace(

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from archfit._util.demangle import split_signature
 from archfit.compilers import selection
 from archfit.compilers.kernels.log_parser import Message
 from archfit.compilers.kernels.model import Kernel, KernelFinding
@@ -77,28 +78,32 @@ def from_message(
     )
 
 
+def lacks_header(log: str) -> bool:
+    return bool(_MISSING_HEADER.search(log))
+
+
 def compiler_fixes(
     tool: Tool, message: Message, need: CompileTarget, toolbox: Toolbox
 ) -> tuple[Fix, ...]:
     """Return fixes for an error that may come from the compiler and not from the source."""
-    lacks_header = bool(_MISSING_HEADER.search(message.text))
-    if tool.kind.vendor is Vendor.NVIDIA and lacks_header and _CUDA_HEADER.search(message.text):
+    is_missing = lacks_header(message.text)
+    if tool.kind.vendor is Vendor.NVIDIA and is_missing and _CUDA_HEADER.search(message.text):
         return selection.compiler_fixes(need, tool.kind, toolbox)
-    if lacks_header and re.search(r"'(hip|roc)\w*/", message.text):
+    if is_missing and re.search(r"'(hip|roc)\w*/", message.text):
         return (
             Fix.system("Install a ROCm release that has that header, and point ROCM_PATH at it"),
         )
-    if lacks_header and tool.kind.vendor is Vendor.AMD and _CUDA_HEADER.search(message.text):
+    if is_missing and tool.kind.vendor is Vendor.AMD and _CUDA_HEADER.search(message.text):
         return (Fix.advice("Only CUDA has that header: guard it with #ifndef __HIP__"),)
-    include_fix = (Fix.setting("-I FOLDER", "if the header is yours"),) if lacks_header else ()
-    if tool.kind is ToolKind.NVRTC and (lacks_header or "in JIT mode" in message.text):
+    include_fix = (Fix.setting("-I FOLDER", "if the header is yours"),) if is_missing else ()
+    if tool.kind is ToolKind.NVRTC and (is_missing or "in JIT mode" in message.text):
         nvcc = selection.compiler_fixes(need, ToolKind.NVCC, toolbox)[0]
         return (
             *include_fix,
             nvcc.with_remark("nvcc, unlike NVRTC, accepts host code and system headers"),
         )
     is_core_only = tool.bare or tool.kind is ToolKind.HIPRTC
-    if is_core_only and (lacks_header or (tool.bare and _UNKNOWN_NAME.search(message.text))):
+    if is_core_only and (is_missing or (tool.bare and _UNKNOWN_NAME.search(message.text))):
         sentence = f"Install ROCm, if that name is part of HIP: {tool} has only the core of HIP"
         return (*include_fix, Fix.system(sentence))
     return include_fix
@@ -109,7 +114,7 @@ def shared_memory_findings(
 ) -> Iterator[KernelFinding]:
     """Yield a finding if the kernel exceeds the GPU's shared memory, or might."""
     limit, size = shared_memory_limit(need), kernel.shared_memory
-    needs = f"{kernel.name} needs {size:,} bytes of shared memory"
+    needs = f"{split_signature(kernel.name)[0]} needs {size:,} bytes of shared memory"
     if limit and size > limit:
         message = f"{needs}, and a block can have {limit:,}."
         yield _kernel_finding(kernel.name, need, Cause.SHARED_MEMORY, Severity.ERROR, message, fix)

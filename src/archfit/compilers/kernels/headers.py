@@ -11,6 +11,7 @@ from archfit.compilers.invoke import CompileJob
 from archfit.compilers.model import Tool, ToolKind
 from archfit.compilers.search import header_release, toolkit_folders
 from archfit.compilers.toolbox import Toolbox
+from archfit.hardware.model import Vendor
 
 _BUNDLED_FOLDER = Path(__file__).with_name("include")
 _FOR_NVIDIA = {
@@ -27,8 +28,9 @@ _FOR_AMD = {
 }
 # hiprtc has these built in, and bare_hip.h holds their core.
 _BUILT_IN_FOR_AMD = {"hip/hip_runtime.h": "", "hip/hip_fp16.h": ""}
-_STANDARD = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio")
+_STANDARD = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")
 _INCLUDE_FOLDERS = ("include", "targets/*/include", "Library/include")
+_TORCH_INCLUDES = ("torch/include", "torch/include/torch/csrc/api/include")
 # The wheels of CUDA 12 keep each part's headers in a separate folder.
 _SIBLING_WHEELS = ("cuda_nvcc", "cuda_cccl")
 
@@ -37,6 +39,7 @@ def with_headers(job: CompileJob, tool: Tool, toolbox: Toolbox) -> CompileJob:
     """Return the job with the headers and options that let this tool compile CUDA or HIP."""
     if tool.kind is ToolKind.PTXAS:
         return job
+    job = replace(job, last=tuple(_library_includes(tool, toolbox)))
     if tool.kind is ToolKind.NVCC:
         return replace(job, headers=_FOR_NVIDIA)
     if tool.kind is ToolKind.NVRTC:
@@ -51,6 +54,7 @@ def with_headers(job: CompileJob, tool: Tool, toolbox: Toolbox) -> CompileJob:
         )
     if tool.bare:
         headers = _FOR_AMD | _BUILT_IN_FOR_AMD | _bundled_header("bare_hip.h")
+        headers |= _standard_headers()
         return replace(job, headers=headers, options=("-include", "bare_hip.h", *job.options))
     return replace(job, headers=_FOR_AMD, options=("-include", "hip/hip_runtime.h", *job.options))
 
@@ -62,6 +66,31 @@ def _bundled_header(name: str) -> dict[str, str]:
 def _standard_headers() -> dict[str, str]:
     names = [name for part in _STANDARD for name in (f"{part}.h", f"c{part}")]
     return dict.fromkeys(names, "#include <rtc_standard.h>\n") | _bundled_header("rtc_standard.h")
+
+
+def _library_includes(tool: Tool, toolbox: Toolbox) -> Iterator[str]:
+    """Yield the folders of the headers that the environment's packages bring, such as cuBLAS's."""
+    environment = toolbox.environment
+    own = (
+        f"nvidia/cu{tool.release.major}/include",
+        "nvidia/[cn][!u]*/include",
+        "nvidia/cu[!0-9]*/include",
+    )
+    patterns = (
+        *(own if tool.kind.vendor is Vendor.NVIDIA else ("_rocm_sdk_*/include",)),
+        *_TORCH_INCLUDES,
+    )
+    folders = [
+        path
+        for pattern in patterns
+        for top in environment.folders
+        for path in sorted(top.glob(pattern))
+    ]
+    # The runtime's headers must be those of the compiler's own release.
+    yield from (str(path) for path in folders if not path.parent.name.startswith("cuda_"))
+    if environment.interpreter and any(path.parent.name == "torch" for path in folders):
+        home = Path(os.path.realpath(environment.interpreter)).parents[1]
+        yield from map(str, sorted(home.glob(f"include/python{environment.python}*")))
 
 
 def _cuda_includes(tool: Tool, toolbox: Toolbox) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from archfit.compilers.kernels.source import KernelSource
 from archfit.findings import Finding, Outcome
 
 
@@ -22,6 +23,15 @@ class Kernel:
     stack: int
 
 
+@dataclass(frozen=True)
+class Launchable:
+    """A kernel's PTX or AMD IR, with its source and the folders of its own headers."""
+
+    code: bytes
+    source: KernelSource
+    folders: tuple[str, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Output:
     """The compiled code for one GPU.
@@ -29,7 +39,8 @@ class Output:
     ``image`` is the bytes of a cubin or an AMD code object, and ``path`` is the file that it was
     saved to, if any. ``shared_memory_limit`` is the GPU's limit for a block in bytes, or None if
     that is unknown. ``cached`` says whether the image came from archfit's cache. For a Triton
-    kernel, ``config`` is the configuration that was compiled.
+    kernel, ``config`` is the configuration that was compiled. ``launchable`` is what
+    ``archfit.launch`` runs, and is kept only if the ``kernels`` extra is installed.
     """
 
     gpu: str
@@ -43,6 +54,7 @@ class Output:
     path: str | None = None
     cached: bool = False
     config: dict[str, object] | None = None
+    launchable: Launchable | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -81,24 +81,32 @@ def _checked(source: KernelSource) -> KernelSource:
     return source
 
 
+def own_headers(text: str, folders: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+    """Yield the real path and content of each file in ``folders`` that ``text`` might include."""
+    seen, pending = set[str](), [(text, folders[0])]
+    while pending:
+        text, folder = pending.pop()
+        for name in filter(None, _INCLUDE.findall(text)):
+            for path in (os.path.join(part, name) for part in (folder, *folders)):
+                real = os.path.realpath(path)
+                if real not in seen and os.path.isfile(real) and os.access(real, os.R_OK):
+                    seen.add(real)
+                    yield real, (content := Path(real).read_bytes())
+                    pending.append((content.decode("utf-8-sig", "replace"), os.path.dirname(path)))
+
+
 def headers_digest(text: str, own: Sequence[str], system: Sequence[str]) -> str | None:
     """Return a hash that changes when any header that ``text`` might include changes.
 
     Return None if a macro names a header. Every candidate file counts, whichever one the compiler
     uses. The includes inside ``system`` headers are not followed.
     """
-    digest, seen, pending = hashlib.sha256(), set[str](), [(text, own[0])]
-    while pending:
-        text, folder = pending.pop()
-        for name in _INCLUDE.findall(text):
+    digest, headers = hashlib.sha256(), dict(own_headers(text, own))
+    for each in (text, *(content.decode("utf-8-sig", "replace") for content in headers.values())):
+        for name in _INCLUDE.findall(each):
             if not name:
                 return None
             digest.update(ascii([file_identity(Path(part, name)) for part in system]).encode())
-            for path in (os.path.join(part, name) for part in (folder, *own)):
-                real = os.path.realpath(path)
-                if real not in seen and os.path.isfile(real) and os.access(real, os.R_OK):
-                    seen.add(real)
-                    content = Path(real).read_bytes()
-                    digest.update(ascii((real, len(content))).encode() + content)
-                    pending.append((content.decode("utf-8-sig", "replace"), os.path.dirname(path)))
+    for path, content in headers.items():
+        digest.update(ascii((path, len(content))).encode() + content)
     return digest.hexdigest()

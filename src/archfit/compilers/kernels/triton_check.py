@@ -62,7 +62,9 @@ def check_triton(
                 outputs.append(output := _output(launch, need, plan, config, result))
                 gpu_findings += [_with_config(f, config) for f in _limits(output, need, result)]
             else:
-                gpu_findings.append(_with_config(_failure(launch, need, result, log), config))
+                gpu_findings.append(
+                    _with_config(compile_failure(launch, need, result, log), config)
+                )
         findings += _relaxed_for_autotuner(gpu_findings, len(configs)) if is_tuned else gpu_findings
     findings += _guessed_sizes(launch)
     labels = tuple(map(diagnostics.label, plans))
@@ -72,7 +74,7 @@ def check_triton(
 def _compile(
     launch: Launch, need: CompileTarget, config: Config, plan: ToolchainPlan
 ) -> Compiled | Message:
-    with _applied_settings(plan):
+    with applied_settings(plan):
         try:
             return launch.compile(need.gpu, config)
         except Exception as error:  # a kernel's source can raise anything
@@ -80,7 +82,7 @@ def _compile(
 
 
 @contextmanager
-def _applied_settings(plan: ToolchainPlan) -> Iterator[None]:
+def applied_settings(plan: ToolchainPlan) -> Iterator[None]:
     """Apply the plan's variables to this process, and restore the old values afterwards."""
     before = {setting.name: os.environ.get(setting.name) for setting in plan.settings}
     os.environ.update({setting.name: setting.value for setting in plan.settings})
@@ -136,7 +138,7 @@ def _limits(output: Output, need: CompileTarget, compiled: Compiled) -> Iterator
         )
 
 
-def _failure(
+def compile_failure(
     launch: Launch, need: CompileTarget, result: Message | Crash, log: str
 ) -> KernelFinding:
     """Return the finding for a failed compilation.

@@ -64,13 +64,17 @@ class Launch:
                 "Give each in args, or in every configuration.",
             )
 
-    def compile(self, gpu: Gpu, config: Mapping[str, object]) -> Compiled:
+    def warm_up(self, gpu: Gpu, config: Mapping[str, object]) -> Any:
+        """Return Triton's own compiled kernel."""
         values = {**self.arguments, **config}
         for layer in self.heuristics:
             for name, rule in layer.items():
                 values[name] = rule(values)
         with _targeting(gpu):
-            kernel = self.function.warmup(grid=(1,), **values)
+            return self.function.warmup(grid=(1,), **values)
+
+    def compile(self, gpu: Gpu, config: Mapping[str, object]) -> Compiled:
+        kernel = self.warm_up(gpu, config)
         image = kernel.asm["cubin" if gpu.vendor is Vendor.NVIDIA else "hsaco"]
         columns = getattr(kernel.metadata, "tmem_size", 0) or 0
         return Compiled(bytes(image), int(kernel.metadata.shared), int(columns))
@@ -90,9 +94,13 @@ class Launch:
         return Message(True, text[:400].rstrip("."), line=line)
 
 
+def is_from_triton(kernel: object) -> bool:
+    return any(kind.__module__.startswith("triton.") for kind in type(kernel).__mro__)
+
+
 def prepare_launch(kernel: object, args: Mapping[str, object] | Sequence[object]) -> Launch:
     """Unwrap a Triton kernel and bind ``args`` to it. Raise UsageError if they do not fit."""
-    if not any(kind.__module__.startswith("triton.") for kind in type(kernel).__mro__):
+    if not is_from_triton(kernel):
         raise UsageError(
             f"{kernel!r:.60} is not a Triton kernel.", "Give a function under @triton.jit."
         )
@@ -133,30 +141,30 @@ def as_config(config: object) -> dict[str, object]:
     return {name: v for name, v in options if name in _ALWAYS_SHOWN or usual.get(name, ...) != v}
 
 
-class _Pointer:
-    """A stand-in for a tensor that is aligned, and small enough for 32-bit offsets."""
+class Pointer:
+    """A stand-in for a tensor. By default it is aligned, and small enough for 32-bit offsets."""
 
-    def __init__(self, dtype: object) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: object, address: int = 0, size: int = 0) -> None:
+        self.dtype, self._address, self._size = dtype, address, size
 
     def data_ptr(self) -> int:
-        return 0
+        return self._address
 
     def ptr_range(self) -> int:
-        return 0
+        return self._size
 
 
 def _example(name: str, value: object) -> object:
     """Return an example value for a type such as ``"*fp16"``. Other values stay as they are."""
     if type(value).__name__ == "dtype":
-        return _Pointer(value)
+        return Pointer(value)
     if not isinstance(value, str):
         return value
     dtype = importlib.import_module("triton.language").dtype
     if value.startswith("*"):
         kind = re.sub(r"^([iu])(?=\d)", lambda m: "int" if m[1] == "i" else "uint", value[1:])
         if dtype.is_dtype(kind):
-            return _Pointer(dtype(kind))
+            return Pointer(dtype(kind))
     for pattern, example in _SCALARS.items():
         if re.fullmatch(pattern, value):
             return example

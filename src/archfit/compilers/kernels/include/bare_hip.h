@@ -29,6 +29,18 @@ ARCHFIT_XYZ(threadIdx, __builtin_amdgcn_workitem_id_)
 ARCHFIT_XYZ(blockIdx, __builtin_amdgcn_workgroup_id_)
 ARCHFIT_XYZ(blockDim, __builtin_amdgcn_workgroup_size_)
 ARCHFIT_INDEX(gridDim, ARCHFIT_BLOCKS(x), ARCHFIT_BLOCKS(y), ARCHFIT_BLOCKS(z))
+#define hipThreadIdx_x threadIdx.x
+#define hipThreadIdx_y threadIdx.y
+#define hipThreadIdx_z threadIdx.z
+#define hipBlockIdx_x blockIdx.x
+#define hipBlockIdx_y blockIdx.y
+#define hipBlockIdx_z blockIdx.z
+#define hipBlockDim_x blockDim.x
+#define hipBlockDim_y blockDim.y
+#define hipBlockDim_z blockDim.z
+#define hipGridDim_x gridDim.x
+#define hipGridDim_y gridDim.y
+#define hipGridDim_z gridDim.z
 #define warpSize (int(__builtin_amdgcn_wavefrontsize()))
 
 ARCHFIT_INLINE void __threadfence() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent"); }
@@ -41,6 +53,38 @@ ARCHFIT_INLINE void __syncthreads() {
 template <class T, class U> ARCHFIT_INLINE T atomicAdd(T *address, U value) {
   return __hip_atomic_fetch_add(address, T(value), __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
+#define ARCHFIT_ATOMIC(name, builtin)                                                        \
+  template <class T, class U> ARCHFIT_INLINE T name(T *address, U value) {                   \
+    return __hip_atomic_##builtin(address, T(value), __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT); \
+  }
+ARCHFIT_ATOMIC(atomicMin, fetch_min) ARCHFIT_ATOMIC(atomicMax, fetch_max)
+ARCHFIT_ATOMIC(atomicAnd, fetch_and) ARCHFIT_ATOMIC(atomicOr, fetch_or)
+ARCHFIT_ATOMIC(atomicExch, exchange)
+
+ARCHFIT_INLINE int __lane_id() { return __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0)); }
+ARCHFIT_INLINE int __popc(unsigned x) { return __builtin_popcount(x); }
+ARCHFIT_INLINE int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+ARCHFIT_INLINE unsigned long long __ballot(int vote) { return __builtin_amdgcn_uicmp(vote, 0, 33); }
+ARCHFIT_INLINE int __any(int vote) { return __ballot(vote) != 0; }
+ARCHFIT_INLINE int __all(int vote) { return __ballot(!vote) == 0; }
+
+// Read `value` in the lane at `place` in this group of `width` lanes, if the group has one.
+template <class T> ARCHFIT_INLINE T archfit_shuffle(T value, int place, int width) {
+  int lane = place < 0 || place >= width ? __lane_id() : (__lane_id() & -width) + place;
+  int words[(sizeof(T) + 3) / 4] = {};
+  __builtin_memcpy(words, &value, sizeof(T));
+  for (int &word : words) word = __builtin_amdgcn_ds_bpermute(4 * lane, word);
+  __builtin_memcpy(&value, words, sizeof(T));
+  return value;
+}
+#define ARCHFIT_SHUFFLE(name, place)                                                  \
+  template <class T> ARCHFIT_INLINE T name(T value, int by, int width = warpSize) {   \
+    int own = __lane_id() & (width - 1);                                              \
+    return (void)own, archfit_shuffle(value, place, width);                           \
+  }
+ARCHFIT_SHUFFLE(__shfl, by & (width - 1)) ARCHFIT_SHUFFLE(__shfl_xor, own ^ by)
+ARCHFIT_SHUFFLE(__shfl_up, own - by) ARCHFIT_SHUFFLE(__shfl_down, own + by)
+
 template <class T> ARCHFIT_INLINE T min(T a, T b) { return b < a ? b : a; }
 template <class T> ARCHFIT_INLINE T max(T a, T b) { return a < b ? b : a; }
 

@@ -1,0 +1,1 @@
+"""Parse PTX, and translate it to LLVM IR for the host."""

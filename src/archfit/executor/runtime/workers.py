@@ -1,0 +1,115 @@
+"""Run the blocks of a launch on one host thread or on several."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import NamedTuple
+
+from archfit.errors import LimitError
+from archfit.executor.runtime import abi, jit
+
+MAX_WORKERS = 512
+
+_MAX_IDLE_STACK_BYTES = 256 << 20
+# Room for this many memory instructions, so that a worker serves nearly every kernel.
+_USUAL_SITES = 1 << 16
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
+
+
+class Reported(NamedTuple):
+    """A report of the runtime, with the text of a failed assertion."""
+
+    report: abi.Report
+    message: str
+
+
+class _Mapping:
+    """Zeroed memory that takes up room only where it is used."""
+
+    def __init__(self, size: int) -> None:
+        try:
+            self._map = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+        except (OSError, OverflowError) as error:
+            raise LimitError(
+                f"Cannot reserve {size >> 20:,} MiB for the threads of this launch.",
+                "Use smaller blocks or local arrays, or fewer cores.",
+            ) from error
+        self.size = size
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._map))
+
+
+class _Worker:
+    def __init__(self, site_count: int) -> None:
+        self.site_count = max(site_count, _USUAL_SITES)
+        self.state = _Mapping(jit.library().worker_size(self.site_count))
+        self.stacks = _Mapping(mmap.PAGESIZE)
+        self.results = abi.Results.from_address(self.state.address)
+
+    def run(self, launch: abi.Launch) -> float:
+        """Run blocks until none is left, and return the seconds that it took."""
+        start = time.perf_counter()
+        jit.library().run_worker(self.state.address, ctypes.addressof(launch), self.stacks.address)
+        return time.perf_counter() - start
+
+    def reports(self) -> list[Reported]:
+        reports = self.results.reports[: self.results.report_count]
+        message = self.results.message.decode(errors="replace") if reports else ""
+        return [Reported(abi.Report.from_buffer_copy(report), message) for report in reports]
+
+
+_idle: list[_Worker] = []
+_idle_lock = threading.Lock()
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def run_blocks(launch: abi.Launch, cores: int, *, is_brief: bool) -> tuple[list[Reported], float]:
+    """Run every block. Return what was reported, and the seconds of all the cores together.
+
+    Unless the launch ``is_brief``, the calling thread only waits, so that Ctrl-C can stop it.
+    """
+    fibers = launch.block[0] * launch.block[1] * launch.block[2] if launch.uses_fibers else 1
+    stack_bytes = fibers * (launch.stack_size + launch.local_size)
+    workers = [_take_worker(launch.site_count, stack_bytes) for _ in range(cores)]
+    pool = _threads()
+    others = [pool.submit(worker.run, launch) for worker in workers[is_brief:]]
+    try:
+        seconds = (workers[0].run(launch) if is_brief else 0) + sum(
+            other.result() for other in others
+        )
+    except BaseException:
+        # The caller may free the arrays as soon as this returns.
+        launch.stop = 1
+        wait(others)
+        raise
+    reports = [report for worker in workers for report in worker.reports()]
+    if stack_bytes <= _MAX_IDLE_STACK_BYTES:
+        with _idle_lock:
+            _idle.extend(workers[: max(available_cores() - len(_idle), 0)])
+    return reports, seconds
+
+
+def _take_worker(site_count: int, stack_bytes: int) -> _Worker:
+    with _idle_lock:
+        worker = _idle.pop() if _idle else None
+    if worker is None or worker.site_count < site_count:
+        worker = _Worker(site_count)
+    if worker.stacks.size < stack_bytes:
+        worker.stacks = _Mapping(stack_bytes)
+    return worker
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_WORKERS, "archfit-launch")
+
+
+os.register_at_fork(after_in_child=_threads.cache_clear)
