@@ -1,6 +1,7 @@
 """`nox` runs what CI runs. `nox --list` describes the other sessions."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,6 +16,7 @@ PYTEST = ("pytest", "-n", "auto", "--maxprocesses=4")
 SIMULATOR = (*PYTEST, "tests/simulation", "tests/ops", "tests/testing")
 SLOW_WITH_TORCH = (
     "ops/test_properties.py",
+    "testing/test_tensor_cores.py",
     "simulation/test_incidents.py",
     "simulation/test_opinfo.py",
     "simulation/test_processes.py",
@@ -119,6 +121,27 @@ def simulator_in_full(session, build):
 
 
 @nox.session
+def real_gpu(session):
+    """Compare the executor, the load rules and the simulator with this machine's NVIDIA GPU."""
+    if not shutil.which("nvidia-smi"):
+        session.skip("this machine has no NVIDIA driver")
+    install_torch(session, "cuda")
+    paths = session.posargs or (
+        "tests/real_gpu",
+        "tests/executor/instructions",
+        "tests/executor/test_programs.py",
+    )
+    session.run(
+        "pytest",
+        "-rf",
+        "-k",
+        "not (MI300X or XTX or example)",
+        *paths,
+        env={"ARCHFIT_TEST_REAL_GPU": "1"},
+    )
+
+
+@nox.session
 def fuzz(session):
     """Ten minutes of atheris on each parser."""
     install(session, "test")
@@ -135,8 +158,11 @@ def benchmark(session):
         "scale",
         "run_overhead",
         "solve_speed",
+        "launch_speed",
         *WITH_TORCH,
     ):
+        if name == "launch_speed":
+            session.install("-q", ".[kernels]", "numba")
         if name in WITH_TORCH:
             session.install("-q", "torch==2.13.0", "numpy", "pyelftools")
         session.run("python", f"benchmarks/{name}.py", env={"PYTHONPATH": "tests"})

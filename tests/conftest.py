@@ -11,13 +11,16 @@ from hypothesis import settings
 from archfit.hardware.catalog import load_catalog
 from archfit.machines.local import Host
 from support.compilers import Clang, Cuda
-from support.sites import Site
+from support.kernels.instructions import Instructions
+from support.kernels.launcher import ON_REAL_GPU, Launcher, nvidia_wheels, real_gpu
+from support.sites import Site, hiprtc_home
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 
 # These folders need torch. All other tests must pass without it.
 collect_ignore = [] if importlib.util.find_spec("torch") else ["ops", "simulation", "testing"]
+collect_ignore += [] if ON_REAL_GPU else ["real_gpu"]
 STRICT = bool(os.environ.get("ARCHFIT_TEST_STRICT"))
 
 
@@ -93,3 +96,22 @@ def site(tmp_path, tmp_path_factory, monkeypatch):
     site = Site(tmp_path)
     monkeypatch.setattr("archfit.api.arguments.Host", site.host)
     return site
+
+
+@pytest.fixture(scope="session")
+def kernel_site(tmp_path_factory):
+    """Return a machine with the kernels extra and hiprtc, and no other compiler."""
+    site = Site(tmp_path_factory.mktemp("kernels")).add(nvidia_wheels())
+    return site if ON_REAL_GPU else site.set(ROCM_PATH=hiprtc_home())
+
+
+@pytest.fixture
+def launch(kernel_site, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("ARCHFIT_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "tools"))
+    monkeypatch.setattr("archfit.api.arguments.Host", kernel_site.host)
+    return Launcher(kernel_site, real_gpu() if ON_REAL_GPU else None)
+
+
+@pytest.fixture
+def instructions(launch):
+    return Instructions(launch)

@@ -8,10 +8,14 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
+import llvmlite.binding as llvm
+
 from archfit.binaries.model import ReadOptions
 from archfit.cli.render.json_output import doctor_json, gpus_json, inspect_json
 from archfit.doctor.logs.diagnose import diagnose_stream
 from archfit.errors import ArchfitError
+from archfit.executor.ptx.parser import parse_module
+from archfit.executor.ptx.translate import translate
 from archfit.hardware.catalog import load_catalog
 from archfit.hardware.drivers import parse_driver
 from archfit.hardware.gpu_names import every_gpu, find_gpu
@@ -25,6 +29,28 @@ from support.builders import make_wheel, make_zip, ptx, write_files
 from support.kpack import kpack_archive
 
 _catalog = cache(load_catalog)
+PTX_SOURCES = (
+    """#include <cstdio>
+    __constant__ short table[2][2] = {{1}, {2, 3}};
+    __device__ __noinline__ float twice(float x) { return 2 * x; }
+    __device__ float (*function)(float) = twice;
+    __global__ void k(float *x, int n) {
+      __shared__ float s[32];
+      for (int i = 0; i < n; i++) s[i] = function(x[i]) + table[n][i];
+      __syncthreads();
+      printf("%f", __shfl_sync(~0u, atomicAdd(s + n, 1), n));
+    }""",
+    """#include <mma.h>
+    using namespace nvcuda::wmma;
+    __global__ void k(half *a, float *c) {
+      fragment<matrix_a, 16, 16, 16, half, row_major> left;
+      fragment<matrix_b, 16, 16, 16, half, col_major> right;
+      fragment<accumulator, 16, 16, 16, float> sums = {};
+      load_matrix_sync(left, a, 16), load_matrix_sync(right, a, 16);
+      mma_sync(sums, left, right, sums);
+      store_matrix_sync(c, sums, 16, mem_row_major);
+    }""",
+)
 
 
 @cache
@@ -69,6 +95,16 @@ def bot_command(data):
             assert commands.parse(line).verb in commands.USAGE
 
 
+def ptx_module(data):
+    """Translate each kernel. What is not refused must be valid IR."""
+    gpu, text = find_gpu("H100", _catalog()), data.decode(errors="replace")
+    with suppress(ArchfitError):
+        module = parse_module(text)
+        for name in module.kernels:
+            _, ir = translate(module, name, gpu, checks=len(data) % 2 == 1)
+            llvm.parse_assembly(ir, llvm.create_context()).verify()
+
+
 TARGETS = {
     "fatbin": partial(verdicts, "k.fatbin"),
     "bundle": partial(verdicts, "k.hsaco"),
@@ -78,6 +114,7 @@ TARGETS = {
     "log": log,
     "gpu-name": gpu_name,
     "bot-command": bot_command,
+    "ptx": ptx_module,
 }
 
 
@@ -115,6 +152,12 @@ def seeds(folder, cuda, clang):
         "log": [path.read_bytes() for path in reports],
         "gpu-name": [name.encode() for name in names],
         "bot-command": [body.encode() for body in bodies],
+        "ptx": [
+            cuda.compile(
+                folder / "k.ptx", "ptx90a", "-ptx", "-lineinfo", source=source
+            ).read_bytes()
+            for source in PTX_SOURCES
+        ],
     }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 
@@ -27,7 +28,7 @@ def split_signature(symbol: str) -> tuple[str, list[str] | None]:
             ends.insert(0, place)
         if not depth:
             break
-    types = [text[start + 1 : end].strip() for start, end in zip(ends, ends[1:], strict=False)]
+    types = [text[start + 1 : end].strip() for start, end in pairwise(ends)]
     return text[: ends[0]].removeprefix("void "), list(filter(None, types))
 
 

@@ -157,6 +157,8 @@ def compile_targets(
 
 
 def _folder(path: PathLike) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"{path!r:.40} is not a folder to include.", "Give a path.")
     folder = os.path.abspath(os.path.expanduser(path))
     if not os.path.isdir(folder):
         raise TargetError(f"There is no folder {path} to include.", "Check the path.")

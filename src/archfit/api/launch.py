@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from archfit.errors import UsageError
@@ -84,7 +85,7 @@ def launch(
         variables=_mapping(variables),
         cores=None if cores is None else _count("cores", cores, 1),
         cooperative=bool(cooperative),
-        max_iterations=min(_count("max_iterations", max_iterations, 1), 1 << 63),
+        max_iterations=_count("max_iterations", max_iterations, 1),
     )
     choices = launch_sources.Choices(
         gpu, bool(checks), python, include, define, options, compiler, hardware
@@ -97,13 +98,15 @@ def launch(
 
 
 def _count(name: str, value: Any, least: int) -> int:
-    if not hasattr(value, "__index__") or operator.index(value) < least:
-        raise UsageError(f"{name} is {value!r:.40}.", f"Give a whole number from {least} up.")
-    return operator.index(value)
+    with suppress(TypeError):
+        if least <= operator.index(value) < 1 << 64:
+            return operator.index(value)
+    shown = "too large" if isinstance(value, int) and abs(value) >> 64 else repr(value)[:40]
+    raise UsageError(f"{name} is {shown}.", f"Give a whole number from {least} up.")
 
 
 def _size(name: str, value: Any) -> Size:
-    parts = value if isinstance(value, tuple | list) else (value,)
+    parts = value if isinstance(value, tuple | list) or getattr(value, "ndim", 0) == 1 else (value,)
     if not 1 <= len(parts) <= 3:
         raise UsageError(
             f"{name} has {len(parts)} axes.", "Give a number, or a tuple of up to three."

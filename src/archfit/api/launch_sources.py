@@ -22,6 +22,7 @@ from archfit.errors import UsageError
 from archfit.executor.launch import launch
 from archfit.executor.loading import DeviceCode, LoadedKernel
 from archfit.executor.model import LaunchFinding, LaunchResult, Origin, Settings
+from archfit.executor.names import matching_kernels
 from archfit.findings import Cause, Finding, Fix, Severity
 from archfit.hardware.catalog import load_catalog
 from archfit.hardware.load_rules import compiles_ptx
@@ -62,6 +63,10 @@ class Choices(NamedTuple):
     def toolbox(self, need: CompileTarget) -> Toolbox:
         """Return the compilers of ``python``, and then those that were installed with archfit."""
         environment = own_environment()
+        if not isinstance(self.python, str | os.PathLike | None):
+            raise UsageError(
+                f"python is {self.python!r:.40}.", "Give an interpreter or an environment."
+            )
         if self.python is not None:
             chosen = find_environment(self.python)
             environment = replace(chosen, folders=(*chosen.folders, *environment.folders))
@@ -70,7 +75,7 @@ class Choices(NamedTuple):
 
 @dataclass
 class _Prepared:
-    """A kernel, or else why there is none. ``files`` are those that it was made from."""
+    """A kernel, or else why there is none. ``files`` are its inputs, if all are known."""
 
     gpu: str
     kernel: LoadedKernel | None
@@ -113,7 +118,7 @@ def run(
             if is_compiled
             else _from_source(source, name, choices)
         )
-        if prepared.kernel:
+        if prepared.kernel and (is_compiled or prepared.files is not None):
             if len(_remembered) >= _MAX_REMEMBERED:
                 _remembered.clear()
             _remembered[key] = replace(prepared, source=source)
@@ -160,39 +165,39 @@ def _from_source(given: Any, name: str | None, choices: Choices) -> _Prepared:
     elif source.ptx and need.gpu.vendor is Vendor.NVIDIA:
         prepared = _from_ptx(request, name, need, choices)
     else:
-        instance = name if name and re.fullmatch(r"[\w:]+<[\w\s:,<>*-]+>", name) else None
-        prepared = _compiled(
-            replace(request, for_launch=True, instance=instance), name, need, choices
-        )
-    return replace(prepared, files=files)
+        prepared = _from_cuda_or_hip(replace(request, for_launch=True), name, need, choices)
+    return replace(prepared, files=files if request.has_known_inputs else None)
 
 
-def _compiled(
+def _from_cuda_or_hip(
     request: CompileRequest, name: str | None, need: CompileTarget, choices: Choices
 ) -> _Prepared:
-    compilation, notes = (
-        compile_source(request, [need], choices.toolbox(need)),
-        tuple[LaunchFinding, ...](),
-    )
-    lacks_feature = any(
-        finding.cause is Cause.FEATURE_UNSUPPORTED for finding in compilation.findings
-    )
-    if (
-        lacks_feature
-        and need.gpu.facts
-        and "a" in need.gpu.facts.suffixes
-        and need.target == need.gpu.arch
-    ):
-        specific = need._replace(target=f"{need.target}a")
-        if second := compile_source(request, [specific], choices.toolbox(specific)):
-            compilation = second
-            message = (
-                f"It compiles only for {specific.target}, which runs on no other architecture."
-            )
-            notes = (LaunchFinding(Cause.FEATURE_UNSUPPORTED, Severity.INFO, message),)
+    compilation, notes = _compiled(request, need, choices)
+    if compilation.outputs and name and re.fullmatch(r"[\w:]+<[\w\s:,<>*-]+>", name):
+        known = {kernel.name for kernel in compilation.outputs[0].kernels}
+        if not matching_kernels(name, known):
+            compilation, notes = _compiled(replace(request, instance=name), need, choices)
+            # The compiler may spell the template's arguments differently, as `__half` for `half`.
+            added = {k.name for output in compilation.outputs for k in output.kernels} - known
+            name = added.pop() if len(added) == 1 else name
     if not compilation.outputs:
         return _Prepared(need.gpu.name, None, errors_of(compilation.findings))
     return replace(_from_output(compilation.outputs[0], name, need, choices), findings=notes)
+
+
+def _compiled(
+    request: CompileRequest, need: CompileTarget, choices: Choices
+) -> tuple[Compilation, tuple[LaunchFinding, ...]]:
+    """Compile for the GPU, and if a feature is missing, for its own target, such as ``sm_90a``."""
+    compilation = compile_source(request, [need], choices.toolbox(need))
+    lacks_feature = any(f.cause is Cause.FEATURE_UNSUPPORTED for f in compilation.findings)
+    suffixes = need.gpu.facts.suffixes if need.gpu.facts else ()
+    if lacks_feature and "a" in suffixes and need.target == need.gpu.arch:
+        specific = need._replace(target=f"{need.target}a")
+        if second := compile_source(request, [specific], choices.toolbox(specific)):
+            message = f"It compiles only for {specific.target}, which no other architecture runs."
+            return second, (LaunchFinding(Cause.FEATURE_UNSUPPORTED, Severity.INFO, message),)
+    return compilation, ()
 
 
 def _from_compiled(source: Compilation | Output, name: str | None, choices: Choices) -> _Prepared:

@@ -34,6 +34,7 @@ _KINDS = {
     "bits": "a value",
     "bytes": "a structure",
 }
+_MAX_DEPTH = 16
 _BYTES = ("", "uint8", "int8")
 _FLOAT_CODES = {2: "<e", 4: "<f", 8: "<d"}
 
@@ -72,9 +73,15 @@ class _Packer:
 
     def find_arrays(self, value: Any, label: str) -> Any:
         """Return the value with each array in it replaced by its ``Array``."""
+        if isinstance(value, int) and value.bit_length() > 1024:
+            raise UsageError(f"{label} is too large for any parameter.", "Check the number.")
         if type(value) in (int, float):
             return value
         if isinstance(value, list | tuple):
+            if label.count("[") > _MAX_DEPTH:
+                raise UsageError(
+                    f"{label} is nested too deeply.", "Check that no list holds itself."
+                )
             items = [self.find_arrays(item, f"{label}[{n}]") for n, item in enumerate(value)]
             return items if isinstance(value, list) else tuple(items)
         if isinstance(value, TensorMap):

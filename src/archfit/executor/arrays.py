@@ -22,7 +22,9 @@ class Array(NamedTuple):
 
 def as_array(value: Any, label: str) -> Array | None:
     """Return the memory of an array or tensor, or None if the value is neither."""
-    if hasattr(value, "data_ptr"):
+    if isinstance(value, type):
+        return None
+    if hasattr(value, "data_ptr") and hasattr(value, "is_cpu"):
         return _of_tensor(value, label)
     if (
         not hasattr(value, "__array_interface__")

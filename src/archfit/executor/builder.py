@@ -261,10 +261,14 @@ class Builder:
         """Return the host pointer for an access to shared memory at ``base + offset``."""
         self._note_access(access, site)
         base = self._frozen(self.resize(base, 32))
-        if not self.program.checks and abs(offset) < abi.SHARED_LIMIT:
+        is_plain = not (self.program.checks or access & Access.STRONG) and size <= 256
+        if is_plain and abs(offset) < abi.SHARED_LIMIT:
             return self.runtime("unchecked_shared_memory", base, offset)
         address = self.apply("add", base, offset)
-        return self.runtime("checked_shared_memory", address, size, alignment, access, site)
+        if not self.program.checks:
+            address = self.apply("add", self.resize(address, 64), abi.SHARED_BASE)
+        function = "checked_shared_memory" if self.program.checks else "generic_memory"
+        return self.runtime(function, address, size, alignment, access, site)
 
     def order_by_fence(self, *, acquires: bool = True, releases: bool = True) -> None:
         if self.program.checks:

@@ -47,7 +47,7 @@ def launch(kernel: LoadedKernel, values: Sequence[object], settings: Settings) -
     findings = []
     if reports:
         faults = [each.report.fault for each in relevant(reports)]
-        is_open = min(faults) >= Fault.RACE and any(fault in UNDEFINED_READS for fault in faults)
+        is_open = any(fault in UNDEFINED_READS for fault in faults) and min(faults) >= Fault.RACE
         matters = (
             run.depends_on_undefined(before, output) if before is not None and is_open else None
         )
@@ -78,10 +78,14 @@ class _Run:
                     "Use a smaller grid.",
                 )
             memory.add_buffer(8, "the barrier of the grid", layout.GRID_BARRIER_ADDRESS)
+        if program.uses_heap:
+            memory.add_buffer(abi.HEAP_SIZE, "the heap", abi.HEAP_ADDRESS)
         self._regions = memory.table()
         bounds = [
             bound for each in program.shared for bound in (each.address, each.address + each.size)
         ]
+        if program.uses_reserved_shared:
+            bounds[:0] = [0, layout.RESERVED_SHARED]
         if settings.shared_memory:
             bounds += [
                 program.dynamic_shared_address,
@@ -99,14 +103,16 @@ class _Run:
             self._blocks if settings.cooperative else min(cores, self._blocks, workers.MAX_WORKERS)
         )
         launch.fill = fill
-        launch.blocks_per_claim = max(min(self._blocks // (16 * cores), 256), 1)
+        # A kernel that waits may be waiting for the block before its own.
+        claim = 1 if kernel.program.uses_fibers else min(self._blocks // (16 * cores), 256)
+        launch.blocks_per_claim = max(claim, 1)
         output = ctypes.create_string_buffer(_OUTPUT_LIMIT) if kernel.program.prints else None
         if output:
             launch.output, launch.output_limit = ctypes.addressof(output), _OUTPUT_LIMIT
         reports, seconds = workers.run_blocks(launch, cores, is_brief=expected < _BRIEF_SECONDS)
         kernel.seconds_per_thread = seconds / threads
-        text = output[: min(launch.output_size, _OUTPUT_LIMIT)] if output else b""
-        return reports, bytes(text).decode(errors="replace")
+        text = output.raw[: launch.output_size] if output else b""
+        return reports, text.decode(errors="replace")
 
     def depends_on_undefined(self, before: list[bytes], output: str) -> bool:
         """Return whether the results change with what undefined memory or lanes hold.

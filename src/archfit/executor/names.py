@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from archfit._util.demangle import demangled, split_signature
 from archfit.errors import UsageError, did_you_mean
@@ -12,16 +12,16 @@ _COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 _QUALIFIERS = re.compile(r"\b(const|volatile|struct|(__)?restrict(__)?|__grid_constant__)\b")
 
 
+def matching_kernels(name: str, symbols: Collection[str]) -> list[str]:
+    """Return the symbols that a name fits best. It may leave out types and namespaces."""
+    wanted, spellings = _squeezed(name), {symbol: _spellings(symbol) for symbol in symbols}
+    levels = ([s for s in symbols if wanted in spellings[s][:level]] for level in (1, 2, 3, 6))
+    return next(filter(None, levels), [])
+
+
 def choose_kernel(name: str | None, symbols: Sequence[str]) -> str:
-    """Return the symbol for a name, which may leave out what is needed only to tell two apart."""
-    wanted = _squeezed(name or "")
-    spellings = {symbol: _spellings(symbol) for symbol in symbols}
-    levels = ([s for s in symbols if wanted in spellings[s][:level]] for level in (1, 2, 3, 5))
-    found = next(filter(None, levels), []) if name is not None else list(symbols)
-    if not found and "<" in wanted:
-        # The user may spell a template's arguments differently, as in `half` for `__half`.
-        found = [symbol for symbol in symbols if wanted.partition("<")[0] in spellings[symbol][3:]]
-        found = found if len(found) == 1 and name and _same_numbers(name, found[0]) else []
+    """Return the symbol of the one kernel that the name fits, or with no name, of the only one."""
+    found = list(symbols) if name is None else matching_kernels(name, symbols)
     if len(found) == 1:
         return found[0]
     choices = [demangled(symbol).removeprefix("void ") for symbol in found or symbols]
@@ -62,15 +62,9 @@ def _spellings(symbol: str) -> list[str]:
         name,
         bare,
         bare.rpartition("::")[2],
+        bare.rpartition("::")[2] + name[len(bare) :],
     ]
 
 
-def _same_numbers(name: str, symbol: str) -> bool:
-    def numbers(text: str) -> list[str]:
-        return re.findall(r"\b(\d+|true|false|float|double)\b", _squeezed(text).partition("<")[2])
-
-    return numbers(name) == numbers(split_signature(symbol)[0])
-
-
 def _squeezed(name: str) -> str:
-    return re.sub(r"(?<=\d)[uUlL]+\b|\(anonymous namespace\)::|\s+", "", name)
+    return re.sub(r"(?<=\d)[uUlL]+\b|\(anonymous namespace\)::|\b__(?=half\b)|\s+", "", name)

@@ -18,11 +18,11 @@ class Fragment(NamedTuple):
     """How many elements of a matrix each lane holds, in which format, and where they belong."""
 
     format: Format
-    count: int
+    length: int
     layout: Layout
 
     def table(self, module: Module, lanes: int) -> Value:
-        places = (self.layout(lane, index) for lane in range(lanes) for index in range(self.count))
+        places = (self.layout(lane, index) for lane in range(lanes) for index in range(self.length))
         codes = [_NOWHERE if place is None else place[0] << 8 | place[1] for place in places]
         return module.constant_data(
             f"[{len(codes)} x i16] [{', '.join(f'i16 {c}' for c in codes)}]"
@@ -60,7 +60,7 @@ class Product(NamedTuple):
         numbers = (
             *(self.m, self.n, self.k, self.batches),
             *(fragment.format.code for fragment in fragments),
-            *(self.a.count, self.b.count, self.c.count, self.is_sparse),
+            *(self.a.length, self.b.length, self.c.length, self.is_sparse),
             *self.arithmetic,
             0,
         )

@@ -19,11 +19,13 @@ CONSTANTS_ADDRESS = 0x2000_0000
 VARIABLES_ADDRESS = 0x0100_0000_0000
 ARGUMENTS_ADDRESS = 0x1000_0000_0000
 ARGUMENT_SPACING = 1 << 36
+# Shared memory starts with this many bytes for the system, which cooperative groups may use.
+RESERVED_SHARED = 1024
 
 _CONSTANT_GAP = 1 << 16
 _VARIABLE_GAP = 1 << 28
 _MAX_VARIABLE_BYTES = 1 << 32
-_FIRST_SHARED_ADDRESS = 1024
+
 _SHARED_GAP = 128
 _MAX_SITES = 1 << 21
 
@@ -83,6 +85,8 @@ class Program:
     uses_fibers: bool = False
     reads_undefined: bool = False
     prints: bool = False
+    uses_heap: bool = False
+    uses_reserved_shared: bool = False
     is_lockstep: bool = False
     warp_size: int = 32
     is_recursive: bool = False
@@ -95,13 +99,11 @@ class Program:
 
     @property
     def dynamic_shared_address(self) -> int:
-        return aligned(self._shared_end + _SHARED_GAP * bool(self.shared), _FIRST_SHARED_ADDRESS)
+        return aligned(self._shared_end + _SHARED_GAP * bool(self.shared), RESERVED_SHARED)
 
     @property
     def _shared_end(self) -> int:
-        return (
-            self.shared[-1].address + self.shared[-1].size if self.shared else _FIRST_SHARED_ADDRESS
-        )
+        return self.shared[-1].address + self.shared[-1].size if self.shared else RESERVED_SHARED
 
     def add_site(self, site: Site) -> int:
         if len(self.sites) == _MAX_SITES:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,13 +12,13 @@ from archfit.errors import NotSimulatedError
 from archfit.executor.device_memory import DeviceMemory
 from archfit.executor.loading import LoadedKernel
 from archfit.executor.model import LaunchFinding, Settings, Size
-from archfit.executor.program import Frame, Variable
+from archfit.executor.program import RESERVED_SHARED, Frame, Variable
 from archfit.executor.runtime import abi
 from archfit.executor.runtime.abi import Access, Fault, Report
 from archfit.executor.runtime.workers import Reported
 from archfit.findings import Cause, Fix, Severity
 
-UNDEFINED_READS = (Fault.UNINITIALISED, Fault.INACTIVE_LANE)
+UNDEFINED_READS = (Fault.UNINITIALISED, Fault.PARTLY_INITIALISED, Fault.INACTIVE_LANE)
 
 _NO_SITE = 0xFFFF_FFFF
 _NEAR = 1 << 32
@@ -52,6 +53,11 @@ _WORDS: dict[Fault, tuple[Cause, str, str]] = {
         _MEMORY,
         "{access} of shared memory that nothing has written",
         "Write it first, and wait for any cp.async to it",
+    ),
+    Fault.PARTLY_INITIALISED: (
+        _MEMORY,
+        "{access} of shared memory, of which some were never written",
+        "Write them first, unless they are the padding of a structure",
     ),
     Fault.INACTIVE_LANE: (
         _BARRIER,
@@ -91,7 +97,7 @@ _WORDS: dict[Fault, tuple[Cause, str, str]] = {
     ),
     Fault.PARTIAL_WARP: (
         _BARRIER,
-        "runs a matrix instruction without the whole of its warp",
+        "runs a matrix instruction that not all of its warp runs",
         "Use blocks of whole warps, and no branch within one",
     ),
     Fault.ENDLESS_LOOP: (
@@ -185,30 +191,41 @@ class Reporter:
     ) -> LaunchFinding:
         """Raise or lower the severity of a finding that is often harmless."""
         if report.fault in UNDEFINED_READS and undefined_matters is not None:
-            is_error = undefined_matters
-            why = f"With other values in its place, the results {'change' if is_error else 'stay the same'}."
+            worst = Severity.WARNING if report.fault == Fault.PARTLY_INITIALISED else Severity.ERROR
+            severity = worst if undefined_matters else Severity.INFO
+            outcome = "change" if undefined_matters else "stay the same"
+            why = f"With other values in its place, the results {outcome}."
         elif report.fault == Fault.SKIPPED_BARRIER:
-            is_error = self._comes_after(report.other_site, report.site)
-            why = (
-                "That thread went on to the code after it."
-                if is_error
-                else "That thread has returned, which a GPU allows."
-            )
+            severity, why = self._judge_skipped_barrier(report)
         else:
             return finding
-        severity = Severity.ERROR if is_error else Severity.INFO
-        return replace(
-            finding,
-            severity=severity,
-            evidence=(*finding.evidence, why),
-            fixes=finding.fixes if is_error else (),
-        )
+        fixes = () if severity is Severity.INFO else finding.fixes
+        return replace(finding, severity=severity, evidence=(*finding.evidence, why), fixes=fixes)
 
-    def _comes_after(self, site: int, other: int) -> bool:
-        if site == _NO_SITE:
-            return False
-        later, earlier = (self.kernel.program.sites[each].frames[::-1] for each in (site, other))
-        return later > earlier if later and earlier else site > other
+    def _judge_skipped_barrier(self, report: Report) -> tuple[Severity, str]:
+        """Tell a thread that returned, which is allowed, from one that went around the barrier.
+
+        The second stores something after the barrier. But a compiler may move there the store that
+        precedes a return, so that is certain only if the source has no return before the barrier.
+        """
+        sites, origin = self.kernel.program.sites, self.kernel.origin
+        barrier = sites[report.site].frames[::-1]
+        store = sites[report.other_site].frames[::-1] if report.other_site != _NO_SITE else None
+        if store is None or not (
+            store > barrier if store and barrier else report.other_site > report.site
+        ):
+            return Severity.INFO, "That thread has returned, which a GPU allows."
+        before = (
+            "\n".join(self._lines(barrier[0].file)[: barrier[0].line])
+            if barrier and origin.alias
+            else ""
+        )
+        if "__global__" in before and not re.search(
+            r"\breturn\b", before.rpartition("__global__")[2]
+        ):
+            return Severity.ERROR, "That thread went on to the code after it."
+        severity = Severity.INFO if "__global__" in before else Severity.WARNING
+        return severity, "That thread has returned early, or went around the barrier."
 
     def _place(self, number: int) -> Frame:
         """Return the innermost line that is in the user's own files."""
@@ -225,12 +242,14 @@ class Reporter:
         return Frame(origin.name, 0 if origin.alias else site.code_line or 0)
 
     def _quote(self, place: Frame) -> str:
-        if place.file == self.kernel.origin.name:
-            lines = self.kernel.origin.text.split("\n")[place.line - 1 : place.line]
-        else:
-            linecache.checkcache(place.file)
-            lines = [linecache.getline(place.file, place.line)]
-        return "".join(lines).strip()[:200]
+        return "".join(self._lines(place.file)[place.line - 1 : place.line]).strip()[:200]
+
+    def _lines(self, file: str) -> list[str]:
+        origin = self.kernel.origin
+        if file == origin.name or (origin.alias and origin.alias in file):
+            return origin.text.split("\n")
+        linecache.checkcache(file)
+        return linecache.getlines(file)
 
     def _where(self, report: Report) -> str:
         """Return a sentence that places an address in relation to the nearest variable or array."""
@@ -264,10 +283,10 @@ def relevant(reports: Sequence[Reported]) -> Iterator[Reported]:
     }
     has_stopped = False
     for each in sorted(reports, key=lambda each: each.report.block):
-        is_fatal = each.report.fault < Fault.RACE
-        if not (is_fatal and has_stopped) and not (
-            each.report.fault == Fault.UNINITIALISED and each.report.site in racing
-        ):
+        report, is_fatal = each.report, each.report.fault < Fault.RACE
+        is_the_systems = 0 <= report.address - abi.SHARED_BASE < RESERVED_SHARED
+        is_explained = report.fault in UNDEFINED_READS and (report.site in racing or is_the_systems)
+        if not (is_fatal and has_stopped) and not is_explained:
             yield each
         has_stopped |= is_fatal
 

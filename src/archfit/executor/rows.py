@@ -21,6 +21,7 @@ _ALLOWED = {
     "grid_size",
 }
 _MAX_LINES = 3000
+_MAX_ACCESS = 128
 _PARAMETERS = "ptr %worker, ptr %windows, ptr %parameters, i32 %index.0, i32 %index.1, i32 %index.2"
 _REPLACEMENTS = {
     r"call i32 @thread_index\(ptr %worker, i32 (\d)\)": r"add i32 %index.\1, 0",
@@ -45,7 +46,7 @@ def row_functions(lines: Sequence[str]) -> list[str]:
     return [
         *_DECLARATIONS,
         f"define void @archfit_probe({_PARAMETERS}, ptr %misses) alwaysinline {{",
-        "%nowhere = alloca [128 x i8]",
+        f"%nowhere = alloca [{_MAX_ACCESS} x i8]",
         body.replace(access, "@probe_memory(ptr %windows, ptr %misses, ptr %nowhere"),
         f"}}\ndefine void @archfit_direct({_PARAMETERS}) alwaysinline {{",
         body.replace(access, "@direct_memory(ptr %windows"),
@@ -59,10 +60,12 @@ def _is_independent_of_data(lines: Sequence[str]) -> bool:
     for line in lines:
         call, names = _WITH_WORKER.search(line), _NAME.findall(line)
         if (call and call[1] not in _ALLOWED) or re.search(
-            r"\b(atomicrmw|cmpxchg|fence|volatile|llvm\.mem\w+)\b", line
+            r"\b(atomicrmw|cmpxchg|fence|volatile|llvm\.mem\w+)\b|alloca \[", line
         ):
             return False
         if call and call[1] == "generic_memory":
+            if int(line.split(", i32 ")[1]) > _MAX_ACCESS:
+                return False
             tainted.add(names[0])
             sinks.update(names[1:])
         elif line.startswith(("br ", "switch ")):

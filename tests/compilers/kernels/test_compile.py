@@ -305,3 +305,34 @@ def test_bad_input(tmp_path, monkeypatch, arguments, words):
     outcome = archfit_cli("compile", *arguments.split())
     assert (outcome.exit_code, words in outcome.stderr) == (2, True)
     assert (tmp_path / "k.cu").read_text() == kernel
+
+
+def test_the_headers_of_the_environments_packages_are_found(full):
+    headers = {
+        "nvidia/cu13/include/cublas_v2.h": "#define A 1",
+        "torch/include/ATen/ATen.h": "#define B 2",
+    }
+    write_files(full.packages, headers)
+    source = (
+        "#include <cublas_v2.h>\n#include <ATen/ATen.h>\n__global__ void k(int *x) { *x = A + B; }"
+    )
+    compilation = archfit.compile_kernel(source, gpu="A100", python=full.prefix)
+    assert (len(compilation.outputs), compilation.findings) == (1, ())
+
+
+def test_a_toolkit_that_release_installed_is_used(site, cuda13, tmp_path, monkeypatch):
+    monkeypatch.setenv("ARCHFIT_CACHE_DIR", str(tmp_path / "cache"))
+    (tmp_path / "cache/toolkits").mkdir(parents=True)
+    (tmp_path / "cache/toolkits/cuda-13.5").symlink_to(cuda13.home)
+    (output,) = archfit.compile_kernel(
+        "__global__ void k() {}", gpu="A100", python=site.prefix
+    ).outputs
+    assert output.compiler == "nvcc 13.5"
+
+
+def test_a_kernel_is_shown_by_its_own_name(run_time, tmp_path):
+    source = "template <int N> __global__ void fill(int *x) { *x = N; }\ntemplate __global__ void fill<8>(int *);"
+    path = write_files(tmp_path, {"k.cu": source}) / "k.cu"
+    assert (
+        "fill<8> " in archfit_cli("compile", path, "--gpu=A100", "--python", run_time.prefix).stdout
+    )

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from support.kernels.instructions import clamped, value_of
-from support.kernels.numbers import FORMATS, Format
+from support.kernels.float_formats import FORMATS, Format
 
 MODES = ("rn", "rz", "rm", "rp")
 F32 = FORMATS["f32"]
@@ -88,23 +88,25 @@ def test_the_reference_agrees_with_numpy(kind, dtype):
 @pytest.mark.parametrize("kind", ["f32", "f64"])
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_arithmetic_in_each_rounding_mode(ptx, name, mode, kind):
+def test_arithmetic_in_each_rounding_mode(instructions, name, mode, kind):
     form, (names, kinds) = FORMATS[kind], operands_for({"fma": 3, "rcp": 1}.get(name, 2), kind)
     reference = lambda *bits: form.bits(exactly(name, mode, *map(form.value, bits)), mode)  # noqa: E731
-    ptx.check(f"{name}.{mode}.{kind} {names}", kind, kinds, reference, form.same)
+    instructions.check(f"{name}.{mode}.{kind} {names}", kind, kinds, reference, form.same)
 
 
 @pytest.mark.parametrize("kind", ["f16", "bf16"])
 @pytest.mark.parametrize("name", ["add", "mul", "fma"])
-def test_arithmetic_on_pairs_of_short_floats(ptx, name, kind):
+def test_arithmetic_on_pairs_of_short_floats(instructions, name, kind):
     form, (names, kinds) = FORMATS[kind], operands_for(2 + (name == "fma"), f"{kind}x2")
     reference = in_pairs(form, lambda *bits: form.bits(exactly(name, "rn", *map(form.value, bits))))
-    ptx.check(f"{name}.rn.{kind}x2 {names}", f"{kind}x2", kinds, reference, same_pairs(form))
+    instructions.check(
+        f"{name}.rn.{kind}x2 {names}", f"{kind}x2", kinds, reference, same_pairs(form)
+    )
 
 
 @pytest.mark.parametrize("kind", ["f32", "f64"])
 @pytest.mark.parametrize("mode", MODES)
-def test_square_roots(ptx, mode, kind):
+def test_square_roots(instructions, mode, kind):
     form = FORMATS[kind]
 
     def reference(a):
@@ -114,10 +116,10 @@ def test_square_roots(ptx, mode, kind):
         root = math.isqrt(scaled := int(Fraction(x) * 4**700))
         return form.bits(Fraction(2 * root + (root * root != scaled), 2**701), mode)
 
-    ptx.check(f"sqrt.{mode}.{kind} d, a", kind, kind, reference, form.same)
+    instructions.check(f"sqrt.{mode}.{kind} d, a", kind, kind, reference, form.same)
 
 
-def test_flushing_and_saturating(ptx):
+def test_flushing_and_saturating(instructions):
     def product(a, b):
         return F32.flushed(
             F32.bits(exactly("mul", "rn", F32.value(F32.flushed(a)), F32.value(F32.flushed(b))))
@@ -127,12 +129,12 @@ def test_flushing_and_saturating(ptx):
         total = exactly("add", "rn", F32.value(a), F32.value(b))
         return F32.bits(min(total, 1) if total > 0 else 0)
 
-    ptx.check("mul.rn.ftz.f32 d, a, b", "f32", "f32 f32", product, F32.same)
-    ptx.check("add.rn.sat.f32 d, a, b", "f32", "f32 f32", limited_sum)
+    instructions.check("mul.rn.ftz.f32 d, a, b", "f32", "f32 f32", product, F32.same)
+    instructions.check("add.rn.sat.f32 d, a, b", "f32", "f32 f32", limited_sum)
 
 
 @pytest.mark.parametrize("code", ["min.f32", "max.f64", "max.NaN.f32", "min.f16", "max.bf16"])
-def test_extremes(ptx, code):
+def test_extremes(instructions, code):
     form, pick = FORMATS[kind := code.rpartition(".")[2]], min if "min" in code else max
 
     def reference(*bits):
@@ -142,7 +144,7 @@ def test_extremes(ptx, code):
             math.nan if is_nan else pick(numbers, key=lambda n: (n, math.copysign(1, n)))
         )
 
-    ptx.check(f"{code} d, a, b", kind, f"{kind} {kind}", reference, form.same)
+    instructions.check(f"{code} d, a, b", kind, f"{kind} {kind}", reference, form.same)
 
 
 @pytest.mark.parametrize(
@@ -157,9 +159,9 @@ def test_extremes(ptx, code):
         ("sqrt", np.sqrt),
     ],
 )
-def test_approximations_are_within_the_stated_error(ptx, name, function):
+def test_approximations_are_within_the_stated_error(instructions, name, function):
     numbers = np.linspace(0.01, 3, 500, dtype=np.float32)
-    got = ptx.run(
+    got = instructions.run(
         f"{name}.approx.f32 d, a", "f32", "f32", numbers.view(np.uint32)[:, None].tolist()
     )
     np.testing.assert_allclose(
@@ -177,26 +179,32 @@ def test_approximations_are_within_the_stated_error(ptx, name, function):
         ("nan", lambda a, b: a != a or b != b),
     ],
 )
-def test_comparisons(ptx, test, function):
+def test_comparisons(instructions, test, function):
     half = FORMATS["f16"]
-    ptx.check(
+    instructions.check(
         f"setp.{test}.f32 d, a, b",
         "pred",
         "f32 f32",
         lambda a, b: function(F32.value(a), F32.value(b)),
     )
     reference = in_pairs(half, lambda a, b: half.bits(int(function(half.value(a), half.value(b)))))
-    ptx.check(f"set.{test}.f16x2.f16x2 d, a, b", "f16x2", "f16x2 f16x2", reference)
+    instructions.check(f"set.{test}.f16x2.f16x2 d, a, b", "f16x2", "f16x2 f16x2", reference)
 
 
-def test_signs_and_classes(ptx):
-    ptx.check(
+def test_signs_and_classes(instructions):
+    instructions.check(
         "copysign.f32 d, a, b", "f32", "f32 f32", lambda a, b: a & F32.sign | b % F32.sign, F32.same
     )
-    ptx.check("neg.f32 d, a", "f32", "f32", lambda a: F32.bits(-F32.value(a)), F32.same)
-    ptx.check("abs.f32 d, a", "f32", "f32", lambda a: F32.bits(abs(F32.value(a))), F32.same)
-    ptx.check("testp.finite.f32 d, a", "pred", "f32", lambda a: math.isfinite(F32.value(a)))
-    ptx.check("testp.subnormal.f32 d, a", "pred", "f32", lambda a: 0 < abs(F32.value(a)) < 2**-126)
+    instructions.check("neg.f32 d, a", "f32", "f32", lambda a: F32.bits(-F32.value(a)), F32.same)
+    instructions.check(
+        "abs.f32 d, a", "f32", "f32", lambda a: F32.bits(abs(F32.value(a))), F32.same
+    )
+    instructions.check(
+        "testp.finite.f32 d, a", "pred", "f32", lambda a: math.isfinite(F32.value(a))
+    )
+    instructions.check(
+        "testp.subnormal.f32 d, a", "pred", "f32", lambda a: 0 < abs(F32.value(a)) < 2**-126
+    )
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -204,10 +212,10 @@ def test_signs_and_classes(ptx):
     "pair",
     ["f32.f64", "f16.f32", "f16.f64", "bf16.f32", "f32.s64", "f32.u32", "f64.u64", "f16.s32"],
 )
-def test_narrowing(ptx, pair, mode):
+def test_narrowing(instructions, pair, mode):
     to, source = pair.split(".")
     number = FORMATS[source].value if source in FORMATS else lambda a: value_of(a, source)
-    ptx.check(
+    instructions.check(
         f"cvt.{mode}.{pair} d, a",
         to,
         source,
@@ -217,14 +225,16 @@ def test_narrowing(ptx, pair, mode):
 
 
 @pytest.mark.parametrize("pair", ["f64.f32", "f32.f16", "f32.bf16"])
-def test_widening(ptx, pair):
+def test_widening(instructions, pair):
     to, source = (FORMATS[kind] for kind in pair.split("."))
-    ptx.check(f"cvt.{pair} d, a", *pair.split("."), lambda a: to.bits(source.value(a)), to.same)
+    instructions.check(
+        f"cvt.{pair} d, a", *pair.split("."), lambda a: to.bits(source.value(a)), to.same
+    )
 
 
 @pytest.mark.parametrize("mode", TO_WHOLE)
 @pytest.mark.parametrize("pair", ["s32.f32", "u64.f64", "s16.f16"])
-def test_converting_to_an_integer(ptx, pair, mode):
+def test_converting_to_an_integer(instructions, pair, mode):
     to, source = pair.split(".")
 
     def reference(a):
@@ -233,11 +243,11 @@ def test_converting_to_an_integer(ptx, pair, mode):
             return 1 << 63 if to == "u64" else 0
         return clamped(TO_WHOLE[mode](x) if math.isfinite(x) else x, to)
 
-    ptx.check(f"cvt.{mode}.{pair} d, a", to, source, reference)
+    instructions.check(f"cvt.{mode}.{pair} d, a", to, source, reference)
 
 
 @pytest.mark.parametrize("kind", ["e4m3", "e5m2"])
-def test_fp8(ptx, kind):
+def test_fp8(instructions, kind):
     form, half = FORMATS[kind], FORMATS["f16"]
 
     def narrowed(a, b):
@@ -248,14 +258,16 @@ def test_fp8(ptx, kind):
     def widened(a):
         return half.bits(form.value(a >> 8)) << 16 | half.bits(form.value(a & 255))
 
-    ptx.check(
+    instructions.check(
         f"cvt.rn.satfinite.{kind}x2.f32 d, a, b", f"{kind}x2", "f32 f32", narrowed, same_pairs(form)
     )
-    ptx.check(f"cvt.rn.f16x2.{kind}x2 d, a", "f16x2", f"{kind}x2", widened, same_pairs(half))
+    instructions.check(
+        f"cvt.rn.f16x2.{kind}x2 d, a", "f16x2", f"{kind}x2", widened, same_pairs(half)
+    )
 
 
-def test_rounding_to_tf32(ptx):
-    ptx.check(
+def test_rounding_to_tf32(instructions):
+    instructions.check(
         "cvt.rna.tf32.f32 d, a",
         "f32",
         "f32",

@@ -41,14 +41,16 @@ def packed(values, width):
 
 @pytest.mark.parametrize("kind", ["s16", "u32", "s64"])
 @pytest.mark.parametrize("name", BINARY)
-def test_arithmetic(ptx, name, kind):
-    ptx.check(f"{name}.{kind} d, a, b", kind, f"{kind} {kind}", on_values(BINARY[name], kind, kind))
+def test_arithmetic(instructions, name, kind):
+    instructions.check(
+        f"{name}.{kind} d, a, b", kind, f"{kind} {kind}", on_values(BINARY[name], kind, kind)
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_high_half_of_a_product(ptx, kind):
+def test_the_high_half_of_a_product(instructions, kind):
     reference = on_values(lambda a, b, c: (a * b >> width_of(kind)) + c, *[kind] * 3)
-    ptx.check(f"mad.hi.{kind} d, a, b, c", kind, f"{kind} " * 3, reference)
+    instructions.check(f"mad.hi.{kind} d, a, b, c", kind, f"{kind} " * 3, reference)
 
 
 @pytest.mark.parametrize(
@@ -205,39 +207,39 @@ def test_the_high_half_of_a_product(ptx, kind):
     ],
     ids=lambda value: value.split()[0] if isinstance(value, str) and "," in value else "",
 )
-def test_one_form(ptx, code, result, operands, function):
-    ptx.check(code, result, operands, on_values(function, *operands.split()))
+def test_one_form(instructions, code, result, operands, function):
+    instructions.check(code, result, operands, on_values(function, *operands.split()))
 
 
 @pytest.mark.parametrize(("name", "function"), [("add", operator.add), ("sub", operator.sub)])
-def test_a_carry_joins_two_halves(ptx, name, function):
+def test_a_carry_joins_two_halves(instructions, name, function):
     code = f"{{ .reg .b32 x<4>; mov.b64 {{x0, x1}}, a; mov.b64 {{x2, x3}}, b; {name}.cc.u32 x0, x0, x2; {name}c.u32 x1, x1, x3; mov.b64 d, {{x0, x1}}; }} mov.b64 d, d"
-    ptx.check(code, "u64", "u64 u64", function)
+    instructions.check(code, "u64", "u64 u64", function)
 
 
-def test_a_product_with_carries(ptx):
+def test_a_product_with_carries(instructions):
     code = "mad.lo.cc.u64 d, a, b, c; madc.hi.u64 p, a, b, 0"
-    ptx.check(code, "u64 u64", "u64 u64 u64", lambda a, b, c: (a * b + c, a * b + c >> 64))
+    instructions.check(code, "u64 u64", "u64 u64 u64", lambda a, b, c: (a * b + c, a * b + c >> 64))
 
 
 @pytest.mark.parametrize("kind", ["u32", "s32", "s64"])
-def test_extracting_a_field(ptx, kind):
+def test_extracting_a_field(instructions, kind):
     def reference(a, start, length):
         bits, start, length = bit_list(a, width_of(kind)), start % 256, length % 256
         field = bits[start : start + length]
         sign = bits[min(start + length, len(bits)) - 1] if kind[0] == "s" and length else 0
         return from_bits(field + [sign] * 64)
 
-    ptx.check(f"bfe.{kind} d, a, b, c", kind, f"{kind} u32 u32", reference)
+    instructions.check(f"bfe.{kind} d, a, b, c", kind, f"{kind} u32 u32", reference)
 
 
-def test_inserting_a_field(ptx):
+def test_inserting_a_field(instructions):
     def reference(a, b, start, length):
         bits = bit_list(b, 600)
         bits[start % 256 : start % 256 + length % 256] = bit_list(a, length % 256)
         return from_bits(bits)
 
-    ptx.check("bfi.b32 d, a, b, c, e", "u32", "u32 u32 u32 u32", reference)
+    instructions.check("bfi.b32 d, a, b, c, e", "u32", "u32 u32 u32 u32", reference)
 
 
 @pytest.mark.parametrize(
@@ -252,18 +254,20 @@ def test_inserting_a_field(ptx):
         (".rc16", lambda c, n: c % 2 * 2 + n % 2),
     ],
 )
-def test_permuting_bytes(ptx, mode, source):
+def test_permuting_bytes(instructions, mode, source):
     def reference(a, b, c):
         choices = parts(a, "s8") + parts(b, "s8")
         choices += [byte >> 7 for byte in choices]
         return packed([choices[source(c, n)] for n in range(4)], 8)
 
-    ptx.check(f"prmt.b32{mode} d, a, b, c", "u32", "u32 u32 u32", reference)
+    instructions.check(f"prmt.b32{mode} d, a, b, c", "u32", "u32 u32 u32", reference)
 
 
 @pytest.mark.parametrize("pair", ["s8.s32", "u16.s64", "s32.u32", "u64.s16", "s64.u8"])
-def test_converting_integers(ptx, pair):
+def test_converting_integers(instructions, pair):
     to, source = pair.split(".")
-    ptx.check(f"cvt.{pair} d, a", to, source, on_values(int, source))
+    instructions.check(f"cvt.{pair} d, a", to, source, on_values(int, source))
     if pair != "s64.u8":
-        ptx.check(f"cvt.sat.{pair} d, a", to, source, on_values(lambda a: clamped(a, to), source))
+        instructions.check(
+            f"cvt.sat.{pair} d, a", to, source, on_values(lambda a: clamped(a, to), source)
+        )

@@ -22,16 +22,18 @@ def members(mask):
     return [lane for lane in LANES if mask >> lane & 1]
 
 
-def in_two_groups(ptx, code, results, values, mask):
+def in_two_groups(instructions, code, results, values, mask):
     """Run a warp operation with ``b`` as the mask of each lane's own group: ``mask`` or the rest."""
     groups = [mask if mask >> lane & 1 else ~mask % 2**32 for lane in LANES]
-    return ptx.run(code, results, "u32 u32", list(zip(values, groups, strict=True)), 32), groups
+    return instructions.run(
+        code, results, "u32 u32", list(zip(values, groups, strict=True)), 32
+    ), groups
 
 
 @pytest.mark.parametrize("mode", ["up", "down", "bfly", "idx"])
 @few
 @given(words, st.integers(0, 31), st.sampled_from([1, 2, 8, 16, 32]))
-def test_shuffles(ptx, mode, values, amount, width):
+def test_shuffles(instructions, mode, values, amount, width):
     def source(lane):
         start = lane - lane % width
         if mode == "idx":
@@ -43,16 +45,18 @@ def test_shuffles(ptx, mode, values, amount, width):
 
     control = 32 - width << 8 | (0 if mode == "up" else 31)
     rows = [(value, amount, control) for value in values]
-    got = ptx.run(f"shfl.sync.{mode}.b32 d|p, a, b, c, -1", "u32 pred", "u32 u32 u32", rows, 32)
+    got = instructions.run(
+        f"shfl.sync.{mode}.b32 d|p, a, b, c, -1", "u32 pred", "u32 u32 u32", rows, 32
+    )
     assert got == [(values[lane], is_valid) for lane, is_valid in map(source, LANES)]
 
 
 @few
 @given(words, masks)
-def test_votes_and_matches_stay_within_their_masks(ptx, values, mask):
+def test_votes_and_matches_stay_within_their_masks(instructions, values, mask):
     values = [value % 3 for value in values]
     got, groups = in_two_groups(
-        ptx,
+        instructions,
         "setp.ne.u32 p, a, 0; vote.sync.ballot.b32 d, p, b; vote.sync.all.pred p, p, b",
         "u32 pred",
         values,
@@ -62,7 +66,7 @@ def test_votes_and_matches_stay_within_their_masks(ptx, values, mask):
         (sum(1 << n for n in members(g) if values[n]), all(values[n] for n in members(g)))
         for g in groups
     ]
-    got, _ = in_two_groups(ptx, "match.any.sync.b32 d, a, b", "u32", values, mask)
+    got, _ = in_two_groups(instructions, "match.any.sync.b32 d, a, b", "u32", values, mask)
     assert got == [
         sum(1 << n for n in members(g) if values[n] == values[lane])
         for lane, g in enumerate(groups)
@@ -75,8 +79,8 @@ def test_votes_and_matches_stay_within_their_masks(ptx, values, mask):
 )
 @few
 @given(words, masks)
-def test_reductions(ptx, name, function, values, mask):
-    got, groups = in_two_groups(ptx, f"redux.sync.{name} d, a, b", "u32", values, mask)
+def test_reductions(instructions, name, function, values, mask):
+    got, groups = in_two_groups(instructions, f"redux.sync.{name} d, a, b", "u32", values, mask)
     assert got == [
         reduce(function, (value_of(values[n], name[-3:]) for n in members(g))) % 2**32
         for g in groups
@@ -85,9 +89,9 @@ def test_reductions(ptx, name, function, values, mask):
 
 @few
 @given(masks)
-def test_the_elected_lane_is_one_of_the_mask(ptx, mask):
+def test_the_elected_lane_is_one_of_the_mask(instructions, mask):
     groups = [mask if mask >> lane & 1 else ~mask % 2**32 for lane in LANES]
-    got = ptx.run(
+    got = instructions.run(
         "elect.sync d|p, a", "u32 pred", "u32", [(group,) for group in groups], 32, gpu="H100"
     )
     assert [sum(got[lane][1] for lane in members(group)) for group in groups] == [1] * 32
@@ -95,13 +99,13 @@ def test_the_elected_lane_is_one_of_the_mask(ptx, mask):
 
 @few
 @given(words)
-def test_a_barrier_counts_the_votes_of_its_own_threads(ptx, values):
+def test_a_barrier_counts_the_votes_of_its_own_threads(instructions, values):
     votes = [(value >> shift & 1,) for shift in range(4) for value in values]
-    got = ptx.run(
+    got = instructions.run(
         "bar.red.popc.u32 d, 0, a; bar.red.or.pred p, 0, a", "u32 pred", "pred", votes, 128
     )
     assert got == [(sum(votes, ()).count(1), max(votes)[0])] * 128
-    got = ptx.run(
+    got = instructions.run(
         "shr.u32 %r3, %r2, 6; add.u32 %r3, %r3, 1; bar.red.popc.u32 d, %r3, 64, a",
         "u32",
         "pred",
@@ -125,10 +129,10 @@ ATOMICS = {
 
 
 @pytest.mark.parametrize("name", ATOMICS)
-def test_an_atomic_returns_the_old_value_and_stores_the_new(ptx, name):
+def test_an_atomic_returns_the_old_value_and_stores_the_new(instructions, name):
     kind = name[-3:]
     code = f"atom.global.{name} d, [%slot], b; ld.global.{kind} p, [%slot]"
-    ptx.check(
+    instructions.check(
         code,
         f"{kind} {kind}",
         f"{kind} {kind}",
@@ -136,9 +140,9 @@ def test_an_atomic_returns_the_old_value_and_stores_the_new(ptx, name):
     )
 
 
-def test_compare_and_swap(ptx):
+def test_compare_and_swap(instructions):
     code = "atom.cas.b32 d, [%slot], b, c; ld.u32 p, [%slot]"
-    ptx.check(code, "u32 u32", "u32 u32 u32", lambda a, b, c: (a, c if a == b else a))
+    instructions.check(code, "u32 u32", "u32 u32 u32", lambda a, b, c: (a, c if a == b else a))
 
 
 def test_atomics_from_all_cores_lose_nothing(launch):

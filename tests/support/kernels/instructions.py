@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.kernels.numbers import FORMATS
+from support.kernels.float_formats import FORMATS
 
 HEADER = ".version 8.7\n.target {}\n.address_size 64\n"
 NAMES = "abcef"

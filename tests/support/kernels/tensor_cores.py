@@ -6,7 +6,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 
-from support.kernels.numbers import FORMATS
+from support.kernels.float_formats import FORMATS
 
 DTYPES = {
     "f16": np.float16,

@@ -54,6 +54,12 @@ class CompileRequest:
     for_launch: bool = False
     instance: str | None = None
 
+    @property
+    def has_known_inputs(self) -> bool:
+        """Whether no option or macro can make it read a header that archfit does not see."""
+        digest = headers_digest(self.source.text, (self.source.folder, *self.includes), ())
+        return digest is not None and not any(map(_HIDDEN_INPUTS.match, self.options))
+
 
 class _Attempt(NamedTuple):
     tool: Tool
@@ -128,10 +134,12 @@ class _Compiler:
             or (is_full and not diagnostics.lacks_header(failure.built.log))
         ):
             return failure
-        return self._without_host_code(tried, need) or failure
+        reduced = self._without_host_code(tried, need)
+        # A full compiler's missing header is the better error, since adding it would be enough.
+        return reduced if reduced and (reduced.built.image or not is_full) else failure
 
     def _without_host_code(self, tools: Sequence[Tool], need: CompileTarget) -> _Attempt | None:
-        """Return a success, or else a failure if its errors are about the device code."""
+        """Return the first success or the first failure, or None if there is no host code."""
         text, failure = device_part(self.request.source, self.request.includes), None
         for tool in tools if text else ():
             attempt = self._build(tool, replace(self._job(tool, need), text=text))

@@ -69,7 +69,7 @@ def from_message(
     return KernelFinding(
         cause,
         Severity.ERROR if message.is_error else Severity.WARNING,
-        f"{place}: {text}.",
+        f"{place}: {text}{'' if text.endswith('?') else '.'}",
         quote,
         tuple(fixes) if message.is_error else (),
         file,

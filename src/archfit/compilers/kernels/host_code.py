@@ -1,7 +1,7 @@
 """Leave the host code out of a source, so that NVRTC or hiprtc can compile its kernels.
 
-What stays is every declaration that is marked for the device, and the types and constants that
-those use. The rest becomes blank lines. If that removes too much, the result does not compile.
+What stays is the kernels and device variables, and the functions, types and constants that they
+use. The rest becomes blank lines. If that removes too much, the result does not compile.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,20 @@ _TOKEN = re.compile(
     re.X | re.S | re.M,
 )
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">].*', re.M)
+_MACRO = re.compile(r"#\s*define\s+(\w+)((?:\\\r?\n|.)*)")
+_NOT_NAMES = {
+    "template",
+    "std",
+    "typename",
+    "class",
+    "struct",
+    "enum",
+    "const",
+    "int",
+    "void",
+    "typedef",
+    "T",
+}
 _FOR_DEVICE = {"__global__", "__device__", "__constant__", "__shared__", "__managed__"}
 # The headers that device code may use. Any other that is not the user's own is for the host.
 _DEVICE_HEADERS = re.compile(
@@ -39,6 +54,7 @@ _ATTRIBUTES = {
     "__launch_bounds__",
 }
 _MAX_DEPTH = 30
+_STANDARD_NAMES = "#if __has_include(<rtc_standard.h>)\n#include <rtc_standard.h>\n#endif\n"
 
 
 class _Declaration(NamedTuple):
@@ -55,55 +71,50 @@ class _Declaration(NamedTuple):
             if "=" in self.outer and "template" not in self.outer
             else self.outer
         )
-        calls = (name for name, sign in zip(head, head[1:], strict=False) if sign == "(")
+        calls = (name for name, sign in pairwise(head) if sign == "(")
         return "typedef" not in self.outer and any(name not in _ATTRIBUTES for name in calls)
+
+    @property
+    def is_for_host(self) -> bool:
+        return self.is_function and not {"constexpr", "__device__"}.intersection(self.outer)
 
     @property
     def names(self) -> set[str]:
         """The names that it may define."""
         if "enum" in self.outer or ("typedef" in self.outer and "(" in self.outer):
-            return self.words
-        pairs = zip(self.outer, self.outer[1:], strict=False)
-        return {
-            name for name, sign in pairs if sign in "=[{(;:,<" and name not in ("template", "std")
-        }
+            return set(filter(str.isidentifier, self.words)) - _NOT_NAMES
+        before_signs = (name for name, sign in pairwise(self.outer) if sign in "=[{(;:,<")
+        return set(filter(str.isidentifier, before_signs)) - _NOT_NAMES
+
+    def is_always_kept(self, device_macros: set[str]) -> bool:
+        """Return whether it is a kernel or a device variable, or could be used with no name."""
+        if self.outer[0] == "namespace" or self.outer[:2] == ["using", "namespace"]:
+            return True
+        has_no_name = not self.is_function or "operator" in self.outer
+        is_for_device = has_no_name and _FOR_DEVICE.intersection(self.outer)
+        return bool(is_for_device or self.words & {"__global__", *device_macros})
 
 
 def device_part(source: KernelSource, includes: Sequence[str]) -> str:
     """Return the source with its own headers in place and no host code, or "" if it has none."""
     text = _flattened(source.text, f"{SOURCE_STEM}.cu", [source.folder, *includes], set(), 0)
-    macros = {
-        m[1]: set(re.findall(r"\w+", m[2]))
-        for m in re.finditer(r"#\s*define\s+(\w+)((?:\\\r?\n|.)*)", text)
-    }
+    macros = {match[1]: set(re.findall(r"\w+", match[2])) for match in _MACRO.finditer(text)}
+    device_macros = {name for name, words in macros.items() if words & _FOR_DEVICE}
     declarations, used = list(_declarations(text)), set[str]()
-    for_device = _FOR_DEVICE | {name for name, words in macros.items() if words & _FOR_DEVICE}
-    left = [
-        each
-        for each in declarations
-        if not (
-            each.words & for_device
-            or each.outer[0] == "namespace"
-            or each.outer[:2] == ["using", "namespace"]
-        )
-    ]
-    added = [each for each in declarations if each not in left]
+    added = [each for each in declarations if each.is_always_kept(device_macros)]
+    left = [each for each in declarations if not each.is_always_kept(device_macros)]
     while added:
         used.update(*(each.words for each in added))
         while expanded := used & macros.keys():
             used.update(*map(macros.pop, expanded))
-        added = [
-            each
-            for each in left
-            if each.names & used and (not each.is_function or "constexpr" in each.words)
-        ]
+        added = [each for each in left if each.names & used and not each.is_for_host]
         left = [each for each in left if each not in added]
     if not left and _INCLUDE.findall(text) == _INCLUDE.findall(source.text):
         return ""
     kept = list(text)
     for start, end in (span for each in left for span in each.spans):
         kept[start:end] = re.sub(r"[^\n]", " ", text[start:end])
-    return f'#include <rtc_standard.h>\n#line 1 "{SOURCE_STEM}.cu"\n{"".join(kept)}'
+    return f'{_STANDARD_NAMES}#line 1 "{SOURCE_STEM}.cu"\n{"".join(kept)}'
 
 
 def _flattened(text: str, name: str, folders: Sequence[str], seen: set[str], depth: int) -> str:
@@ -111,6 +122,8 @@ def _flattened(text: str, name: str, folders: Sequence[str], seen: set[str], dep
         paths = (os.path.realpath(os.path.join(folder, match[2])) for folder in folders)
         path = next(filter(os.path.isfile, paths), None)
         if path is None:
+            if match[2].startswith(("cublas", "cudnn")):
+                return "#include <cuda_bf16.h>"  # they bring that, and kernels rely on it
             is_library = match[1] == "<" or re.match(r"(cu|nv|hip|roc|nccl|mpi|device_)", match[2])
             return match[0] if _DEVICE_HEADERS.fullmatch(match[2]) or not is_library else ""
         if path in seen or depth == _MAX_DEPTH or re.search(r'["\\\n]', path):

@@ -17,7 +17,7 @@ _PATTERNS = (
     r"(?:[\w.+-]+:? )?(?P<level>error|fatal|ERROR|warning) *: (?P<text>.*)",
 )
 _MESSAGES = [re.compile(pattern) for pattern in _PATTERNS]
-_SUMMARY = re.compile(r"Ptx assembly aborted|command failed with exit code")
+_SUMMARY = re.compile(r"Ptx assembly aborted|command failed with exit code|too many errors emitted")
 _INCLUDED_FROM = re.compile(rf"In file included from .*{SOURCE_STEM}\.cu:(\d+)")
 _TEMPORARY = re.compile(r"archfit-[^/\\]+[/\\]include[/\\]")
 

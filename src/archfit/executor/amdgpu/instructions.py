@@ -26,6 +26,13 @@ _CALL = re.compile(
 )
 _ASSEMBLY = re.compile(r'(.*?) asm [a-z ]*"([^"]*)", "[^"]*"\((.*)\)')
 _HARMLESS_ASSEMBLY = re.compile(r"\s*(;.*|s_(waitcnt|nop)[^\\]*)?")
+# LLVM's own intrinsics that only compute, and so mean the same on the host.
+_ARITHMETIC = re.compile(
+    r"llvm\.(abs|[su](min|max|cmp)|[su](add|sub|mul)\.(sat|with\.overflow)|ct(lz|tz|pop)|bswap|bitreverse"
+    r"|fsh[lr]|fabs|copysign|sqrt|fma|fmuladd|exp(2|10)?|log(2|10)?|sin|cos|pow|powi|ldexp|frexp|floor|ceil"
+    r"|trunc|rint|nearbyint|round(even)?|(min|max)(num|imum|imumnum)|canonicalize|is\.fpclass"
+    r"|fpto[su]i\.sat|vector\.reduce\.\w+|expect|ptrmask)\."
+)
 _SHORT_POINTER = re.compile(r"addrspace\([35678]\)")
 _BASES = {syntax.SHARED: abi.SHARED_BASE, syntax.PRIVATE: abi.LOCAL_BASE}
 
@@ -76,8 +83,9 @@ def _access(step: Step, opcode: str, rest: str, kernel: KernelText) -> Value | s
     if match[1] and opcode in ("load", "store"):
         access |= Access.STRONG
         step.across_lanes("converge", 0)
+    # A thread may spin here, until another one has run.
+    builder.program.uses_fibers |= bool(access & Access.STRONG) and not operation.startswith("f")
     if access & Access.STRONG and (opcode != "atomicrmw" or operation == "xchg"):
-        builder.program.uses_fibers = True
         builder.order_by_fence(acquires=opcode != "store", releases=opcode != "load")
     # The IR may state a larger alignment than the access needs.
     host = step.host_pointer(typed(pointer), size, min(int(match[3]), size & -size or 1), access)
@@ -97,6 +105,11 @@ def _call(step: Step, text: str, kernel: KernelText) -> Value | str | None:
     if match is None:
         raise step.not_simulated("A call through a pointer")
     kind, name = ADDRESS_SPACE.sub("", match[1]), match[2]
+    if register := name.startswith("llvm.read_register") and re.search(
+        r'"exec(_lo|_hi)?"', kernel.metadata[match[3].partition("!")[2]]
+    ):
+        lanes = step.across_lanes("wave_ballot", 1)
+        return _as_type(step, step.builder.apply("lshr", lanes, 32 * (register[1] == "_hi")), kind)
     operands = [typed(re.sub(r" align \d+", "", part)) for part in split(match[3])]
     for pattern, translator in TRANSLATORS:
         if found := pattern.match(name):
@@ -105,11 +118,7 @@ def _call(step: Step, text: str, kernel: KernelText) -> Value | str | None:
             )
     if name not in kernel.declarations:
         raise step.not_simulated("Recursion")
-    if (
-        not name.startswith("llvm.")
-        or name.startswith("llvm.amdgcn.")
-        or re.search(r"\b(ptr|metadata)\b", kernel.declarations[name])
-    ):
+    if not _ARITHMETIC.match(name):
         raise step.not_simulated(f"The function {kernel.names.get(name, name)}")
     if name.startswith(("llvm.ctlz.", "llvm.cttz.", "llvm.abs.")):
         operands[1] = typed("i1 false")  # the result is defined for every input

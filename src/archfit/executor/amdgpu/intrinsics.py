@@ -20,6 +20,7 @@ _ATOMIC_NAMES = {
 # LLVM's numbers for the conditions of icmp, from 32.
 _CONDITIONS = ("eq", "ne", "ugt", "uge", "ult", "ule", "sgt", "sge", "slt", "sle")
 _SWIZZLE_ROTATES = 0xC000
+_MAX_BUFFER_ACCESS = 64
 
 
 @translates(r"work(item|group)\.id\.([xyz])")
@@ -150,6 +151,8 @@ def use_buffer(call: Call) -> Value | None:
     ):
         raise call.unsupported()
     size = width_of(values[0].type if values else call.type) // 8
+    if size > _MAX_BUFFER_ACCESS:
+        raise call.unsupported()
     access = {"load": Access.READ, "store": Access.WRITE}.get(action, _ATOMIC)
     limit = int(next(iter(call.state.buffer_sizes))) % (1 << 32)
     pointer = builder.runtime("buffer_memory", base, offset, extra, limit, size, access, call.site)

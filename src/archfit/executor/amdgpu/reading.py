@@ -42,7 +42,7 @@ class KernelText:
 
     def frames(self, location: str | None) -> tuple[Frame, ...]:
         """Return the source lines of a ``!DILocation``, innermost first."""
-        frames = []
+        frames = list[Frame]()
         while location and len(frames) < 100:
             scope = self._field(location, "scope")
             file = self.metadata.get(self._field(scope, "file") or scope or "", "")
@@ -171,17 +171,14 @@ def _kernel_text(text: str, kernel: str) -> KernelText:
         names[safe := f"quoted.{match[2].encode().hex()}"] = match[2]
         return match[1] + safe
 
+    def normalised(line: str) -> str:
+        """Drop the line's promises, and give its local names a prefix that ours never have."""
+        label = re.match(r'("[^"]*"|[\w.$-]+):', line)
+        line = _QUOTED.sub(plain, f"%{label[0]}" if label else line).replace("%", "%own.")
+        return line[1:] if label else _PROMISES.sub("", line)
+
     result = KernelText("", [], [], [], {}, dict(re.findall(r"^!(\d+) = (.*)", text, re.M)), names)
-    lines = (
-        _PROMISES.sub(
-            "",
-            _QUOTED.sub(plain, re.sub(r'^"([^"]*)":', r'%"\1":', line)).removeprefix(
-                "%" * line.startswith('"')
-            ),
-        )
-        for line in text.splitlines()
-        if line and not line.startswith(("!", ";"))
-    )
+    lines = (normalised(line) for line in text.splitlines() if line and line[0] not in "!;")
     for line in lines:
         symbol = re.search(r"@([\w.$-]+)", line)
         if line.startswith("define ") and symbol:
@@ -201,7 +198,7 @@ def _body(lines: Iterator[str]) -> Iterator[str]:
     for line in lines:
         if line == "}":
             return
-        pending += " " + re.sub(r" *; preds = .*|\s*; No predecessors!| #\d+", "", line).strip()
+        pending += " " + re.sub(r" #\d+", "", line).strip()
         if not pending.lstrip().startswith("switch ") or "]" in line:
             yield re.sub(r"(?<= )(poison|undef)\b", "zeroinitializer", pending.strip())
             pending = ""

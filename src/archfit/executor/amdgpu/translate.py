@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from archfit.errors import NotSimulatedError, UsageError
 from archfit.executor.amdgpu import instructions, intrinsics, syntax
@@ -51,10 +52,15 @@ def translate(module: AmdModule, name: str, gpu: Gpu, *, checks: bool) -> tuple[
         intrinsics.buffer_size(line) for line in kernel.body if "make.buffer.rsrc" in line
     }
     addresses = _place_variables(kernel, output)
-    _Body(kernel, state).write()
-    text = re.sub(r"@([\w.$-]+)", lambda match: addresses.get(match[1], match[0]), output.text())
-    # Without address spaces, a cast between them is a cast to the same type.
-    return program, text.replace("addrspacecast (", "bitcast (")
+
+    def with_addresses(line: str) -> str:
+        line = re.sub(r"@([\w.$-]+)", lambda match: addresses.get(match[1], match[0]), line)
+        # Without address spaces, a cast between them is a cast to the same type.
+        return line.replace("addrspacecast (", "bitcast (")
+
+    output.parts = list(map(with_addresses, output.parts))
+    _Body(replace(kernel, body=list(map(with_addresses, kernel.body))), state).write()
+    return program, output.text()
 
 
 def _place_variables(kernel: KernelText, output: Module) -> dict[str, str]:

@@ -29,7 +29,7 @@ def host_pointer(
     place = op.scope.find(inside.text) if isinstance(inside, Name) else None
     if isinstance(place, Place) and isinstance(inside, Name):
         if place.pointer:
-            offset = inside.offset + inside.index * place.element_size
+            offset = inside.offset + inside.element * place.element_size
             if not 0 <= offset <= place.size - size:
                 raise op.error(f"reaches outside the parameter {inside.text}")
             if access & Access.WRITE and place.address:

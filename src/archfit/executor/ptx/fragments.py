@@ -78,12 +78,9 @@ def arithmetic(
     if kind == "f64":
         return Arithmetic(Summing.FUSED)
     width = FORMATS[kind].width
-    if core is None or (width == 8 and not core.fp8_fraction_bits):
-        return Arithmetic(Summing.ONCE)
-    if width == 8:
-        return Arithmetic(
-            Summing.TRUNCATED, core.fp8_fraction_bits, core.fp8_fraction_bits, 2 * core.block
-        )
-    return Arithmetic(
-        Summing.TRUNCATED, core.fraction_bits, _FLOAT32_FRACTION_BITS, core.block * 16 // width
-    )
+    if core and width > 8:
+        block = core.block * 16 // width
+        return Arithmetic(Summing.TRUNCATED, core.fraction_bits, _FLOAT32_FRACTION_BITS, block)
+    if core and (bits := core.fp8_fraction_bits):
+        return Arithmetic(Summing.TRUNCATED, bits, bits, 2 * core.block)
+    return Arithmetic(Summing.ONCE)

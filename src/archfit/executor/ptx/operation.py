@@ -208,7 +208,7 @@ class Operation:
                 [builder.emit(kind, f"load {kind}, {p}") for p in self._selected(symbol, name)]
             )
         if isinstance(symbol, Place) and symbol.address:
-            offset = name.index * symbol.element_size
+            offset = name.element * symbol.element_size
             return builder.apply("add", symbol.address, offset) if offset else symbol.address
         if value := special_register(self, name):
             return value

@@ -33,7 +33,7 @@ class Scope:
     """
 
     def __init__(
-        self, function: Function, symbols: ModuleSymbols, gpu: Gpu, addressed: set[str]
+        self, function: Function, symbols: ModuleSymbols, gpu: Gpu, addressed: set[str], start: Site
     ) -> None:
         self.function = function
         self.symbols = symbols
@@ -44,10 +44,11 @@ class Scope:
         self.passed_labels: set[str] = set()
         self.carry = self.builder.variable("i1")
         self.host_bytes = 0
+        self.has_locals = False
         self.local_bytes = 0
         self.local_alignment = 16
         self.frame = Value("i64", "%frame")
-        self.site = self.builder.program.add_site(Site(function.name, function.line, ()))
+        self.site = self.builder.program.add_site(start)
         self._levels = [_Level({})]
 
     @contextmanager
@@ -108,7 +109,7 @@ class Scope:
         if variable.space not in ("param", "local"):
             return self.symbols.place(variable)
         start = -(-self.local_bytes // variable.alignment) * variable.alignment
-        self.local_bytes = start + variable.size
+        self.has_locals, self.local_bytes = True, start + variable.size
         self.local_alignment = max(self.local_alignment, variable.alignment)
         if self.local_bytes > MAX_LOCAL_BYTES:
             raise PtxError(

@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from archfit.executor.builder import Value, constant
-from archfit.executor.program import GRID_BARRIER_ADDRESS
+from archfit.executor.program import GRID_BARRIER_ADDRESS, RESERVED_SHARED
 from archfit.executor.ptx.syntax import Name
 
 if TYPE_CHECKING:
@@ -66,6 +66,9 @@ def special_register(op: Operation, name: Name) -> Value | None:
             "ge": builder.invert(below),
         }
         return masks[match[1]]
+    if match := re.fullmatch(r"%reserved_smem_offset_(begin|[01]|end|cap)", text):
+        builder.program.uses_reserved_shared = True
+        return constant("i32", {"begin": 0, "0": 0, "1": 256}.get(match[1], RESERVED_SHARED))
     if _NOT_SIMULATED.fullmatch(text):
         raise op.not_simulated(f"The register {text}")
     return None

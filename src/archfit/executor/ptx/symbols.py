@@ -125,4 +125,4 @@ class ModuleSymbols:
         if place is None or place.address is None or not place.address.name.isdigit():
             raise PtxError(line, f"{name.text} has no address that an initial value can use")
         base = WINDOWS.get(place.space, 0) if is_generic else 0
-        return base + int(place.address.name) + name.offset + name.index * place.element_size
+        return base + int(place.address.name) + name.offset + name.element * place.element_size

@@ -10,28 +10,27 @@ from archfit.executor.program import Frame
 
 TYPE_WIDTHS = {
     **{f"{kind}{width}": width for kind in "bsu" for width in (8, 16, 32, 64)},
-
-        "b128": 128,
-        "pred": 1,
-        "b1": 1,
-        "s4": 4,
-        "u4": 4,
-        "s2": 2,
-        "u2": 2,
-        "s16x2": 32,
-        "u16x2": 32
-    ,
-
-        "f16": 16,
-        "bf16": 16,
-        "f16x2": 32,
-        "bf16x2": 32,
-        "tf32": 32,
-        "f32": 32,
-        "f32x2": 64,
-        "f64": 64
-    ,
-    "e4m3": 8, "e5m2": 8, "e4m3x2": 16, "e5m2x2": 16,
+    "b128": 128,
+    "pred": 1,
+    "b1": 1,
+    "s4": 4,
+    "u4": 4,
+    "s2": 2,
+    "u2": 2,
+    "s16x2": 32,
+    "u16x2": 32,
+    "f16": 16,
+    "bf16": 16,
+    "f16x2": 32,
+    "bf16x2": 32,
+    "tf32": 32,
+    "f32": 32,
+    "f32x2": 64,
+    "f64": 64,
+    "e4m3": 8,
+    "e5m2": 8,
+    "e4m3x2": 16,
+    "e5m2x2": 16,
 }
 SPACES = ("reg", "param", "local", "shared", "global", "const", "tex")
 
@@ -47,14 +46,14 @@ class PtxError(TargetError):
 class Name(NamedTuple):
     """A register, variable, label or function, perhaps with an offset or after ``!`` or ``-``.
 
-    ``index`` is for ``array[2]``. ``selector`` is what follows a dot, as in ``%tid.x``.
+    ``element`` is for ``array[2]``. ``selector`` is what follows a dot, as in ``%tid.x``.
     """
 
     text: str
     selector: str = ""
     prefix: str = ""
     offset: int = 0
-    index: int = 0
+    element: int = 0
 
 
 class Number(NamedTuple):

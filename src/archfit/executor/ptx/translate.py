@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from archfit.errors import NotSimulatedError
 from archfit.executor.builder import WORKER, Builder, Module, Value, constant
-from archfit.executor.program import PARAMETERS_ADDRESS, Parameter, Program, aligned
+from archfit.executor.program import PARAMETERS_ADDRESS, Parameter, Program, Site, aligned
 from archfit.executor.ptx import instructions
 from archfit.executor.ptx.operation import TRANSLATORS, Operation
 from archfit.executor.ptx.parser import parse_body
@@ -77,7 +77,10 @@ def _translate_function(function: Function, symbols: ModuleSymbols, gpu: Gpu) ->
     own = {
         each.name for each in (*function.results, *function.parameters, *_declared_parameters(body))
     }
-    scope = Scope(function, symbols, gpu, addressed & own)
+    frames = next(filter(None, map(symbols.ptx.frames, code)), ())
+    scope = Scope(
+        function, symbols, gpu, addressed & own, Site(function.name, function.line, frames)
+    )
     builder, program = scope.builder, scope.builder.program
     if function.is_kernel:
         _bind_kernel_parameters(scope, code)
@@ -215,7 +218,7 @@ def _copy_parameter(
 def _add_local_frame(scope: Scope, *, is_dynamic: bool) -> None:
     """Allocate the function's local variables on entry, and free them on return."""
     builder, program = scope.builder, scope.builder.program
-    if not (scope.local_bytes or is_dynamic):
+    if not (scope.has_locals or is_dynamic):
         return
     body, builder.lines = builder.lines, []
     top = builder.runtime("local_top")

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 SHARED_BASE = 0x7E00_0000_0000
 LOCAL_BASE = 0x7F00_0000_0000
+HEAP_ADDRESS = 0x0080_0000_0000
+HEAP_SIZE = 8 << 20
 MAX_THREADS = 1024
 MAX_REPORTS = 64
 MESSAGE_SIZE = 1024
@@ -81,6 +83,7 @@ class Fault(IntEnum):
     INACTIVE_LANE = 16
     SKIPPED_BARRIER = 17
     TOLERATED_MISALIGNMENT = 18
+    PARTLY_INITIALISED = 19
 
 
 class Format(NamedTuple):
@@ -133,5 +136,6 @@ class Launch(ctypes.Structure):
         *_fields(c_uint64, "local_size stack_size stack_margin max_iterations blocks_per_claim"),
         *_fields(c_uint64, "kernel parameters"),
         *_fields(ctypes.c_char_p, "regions shared_ranges"),
-        *_fields(c_uint64, "output output_limit output_size next_block stop"),
+        *_fields(c_uint64, "output output_limit output_size heap_used next_block stop"),
+        *_fields(c_uint64, "worker_count running"),
     )

@@ -6,7 +6,8 @@ import ctypes
 import hashlib
 import itertools
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from archfit._util.cache import CacheEntry, source_digest
+from archfit.errors import NotSimulatedError
 from archfit.executor.runtime import host
 
 ENTRY = "archfit_entry"
@@ -67,13 +69,14 @@ def compile_kernel(ir: str, *, is_large: bool) -> bytes:
 
     A large one is hardly optimised, since that would take longer than most launches.
     """
-    module = _for_this_machine(llvm.parse_assembly(ir, llvm.create_context()))
-    inline = _for_this_machine(llvm.parse_bitcode(_bitcode("inline"), module._context))
-    module.link_in(inline)
+    context = llvm.create_context()
+    with _refusing():
+        module = _for_this_machine(llvm.parse_assembly(ir, context))
+        module.link_in(_for_this_machine(llvm.parse_bitcode(_bitcode("inline"), context)))
+        module.verify()
     for function in module.functions:
         if not function.is_declaration and function.name != ENTRY:
             function.linkage = llvm.Linkage.internal
-    module.verify()
     if not is_large:
         return _optimised(module, 2)
     passes = llvm.create_new_module_pass_manager()
@@ -106,7 +109,8 @@ def load(code: bytes, symbols: Iterable[str]) -> Mapping[str, int]:
     builder.add_jit_library(_LIBRARY).add_current_process()
     for symbol in symbols:
         builder.export_symbol(symbol)
-    loaded: Mapping[str, int] = builder.link(_engine(), f"kernel{next(_numbers)}")
+    with _refusing():
+        loaded: Mapping[str, int] = builder.link(_engine(), f"kernel{next(_numbers)}")
     return loaded
 
 
@@ -126,7 +130,7 @@ def library() -> Library:
     word = ctypes.c_uint64
     return Library(
         ctypes.CFUNCTYPE(word, word)(loaded["worker_size"]),
-        ctypes.CFUNCTYPE(None, word, word, word)(loaded["run_worker"]),
+        ctypes.CFUNCTYPE(word, word, word, word, word)(loaded["run_worker"]),
         loaded,
     )
 
@@ -135,6 +139,17 @@ def _pass_builder(machine: Any, level: int) -> Any:
     options = llvm.create_pipeline_tuning_options(speed_level=level)
     options.loop_vectorization = True
     return llvm.create_pass_builder(machine, options)
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())[:300]
+        raise NotSimulatedError(
+            f"This kernel could not be translated: {reason}", "Please report it."
+        ) from error
 
 
 def _bitcode(name: str) -> bytes:

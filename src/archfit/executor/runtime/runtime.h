@@ -28,6 +28,8 @@ typedef long s64;
 // abi.py has the same constants and structures, and the build checks that they agree.
 #define SHARED_BASE 0x7e0000000000ul
 #define LOCAL_BASE 0x7f0000000000ul
+#define HEAP_ADDRESS 0x008000000000ul
+enum { HEAP_SIZE = 8 << 20 };
 enum { MAX_THREADS = 1024, MAX_WARPS = 32, MAX_REPORTS = 64, MESSAGE_SIZE = 1024 };
 enum { SHARED_LIMIT = 1 << 19, OPERANDS_SIZE = 704 };
 enum { OPERAND_A = 0, OPERAND_B = 64, OPERAND_METADATA = 128, OPERAND_C = 192 };
@@ -57,6 +59,7 @@ enum Fault {
   FAULT_INACTIVE_LANE,
   FAULT_SKIPPED_BARRIER,
   FAULT_TOLERATED_MISALIGNMENT,
+  FAULT_PARTLY_INITIALISED,
 };
 
 typedef struct Worker Worker;
@@ -84,7 +87,8 @@ typedef struct {
   Region *regions;
   u32 *shared_ranges;  // the start and end of each variable, in order
   char *output;
-  u64 output_limit, output_size, next_block, stop;
+  u64 output_limit, output_size, heap_used, next_block, stop, worker_count;
+  u64 *running;  // for each worker, one more than the first block that it has claimed, or 0
 } Launch;
 
 // What a worker found. It is the first member of Worker, so that Python can read it.
@@ -111,9 +115,10 @@ typedef struct {
   u64 mask, offered, local_top;
 } Thread;
 
-// Each member is a set of lanes.
+// Sets of lanes. Those that are polling run again in the next round, but hold no other lane back.
 typedef struct {
-  u64 live, ready, syncing, converging;
+  u64 live, ready, polling, syncing, converging;
+  u32 rounds_apart;
 } Warp;
 
 // For each warp, the time before which all its accesses to shared memory are complete.
@@ -165,11 +170,11 @@ struct Worker {
   Results results;
   Launch *shared_launch, launch;  // the second is a copy, for speed
   Thread *current, **next;
-  void *scheduler_stack;
+  void *scheduler_stack, *caller_stack, *paused_stack;
   u8 *stacks;
   u32 block_index[3], thread_count, warp_shift, live_count, has_failed, exited_thread;
   u32 fuel, now, block_time, shared_end, failed_polls;
-  u64 block_number, iterations, cycles;
+  u64 block_number, iterations, cycles, ticks_to_pause;
   u8 discarded[64];
 
   Thread *queue[MAX_THREADS + 1], threads[MAX_THREADS];
@@ -191,6 +196,8 @@ struct Worker {
   double a[MAX_ROWS * MAX_DEPTH], b[MAX_DEPTH * MAX_COLUMNS], c[MAX_ROWS * MAX_COLUMNS];
   s32 b_exponents[MAX_DEPTH * MAX_COLUMNS];
 
+  _Alignas(64) u8 own_stack[1 << 16];
+
   // Without checks, an address is only reduced to this range, so that it does no harm.
   _Alignas(64) u8 below_shared[2 * SHARED_LIMIT], shared[2 * SHARED_LIMIT + 256];
   Window windows[];
@@ -198,6 +205,10 @@ struct Worker {
 
 static inline u32 lane_of(Worker *w) { return w->current->id & (w->launch.warp_size - 1); }
 static inline u32 warp_of(Worker *w) { return w->current->id >> w->warp_shift; }
+
+// A word of shared memory with one of these stamps can be read with no further check.
+static inline u32 stamp_for_block(Worker *w) { return w->now << 6 | 63; }
+static inline u32 stamp_for_warp(Worker *w) { return w->now << 6 | warp_of(w); }
 
 // The values that the lanes of this warp gave to the last exchange.
 static inline u64 *lane_values(Worker *w) { return w->published + w->current->id - lane_of(w); }
@@ -228,7 +239,7 @@ void exchange(Worker *w, u64 value, u64 mask, u32 operation, u32 site);
 void converge(Worker *w, u64 value, u32 site);
 u32 lead_whole_warp(Worker *w, u64 value, u32 site);
 void sync_warpgroup(Worker *w, u32 site);
-void release_waiting(Worker *w, u64 round);
+void release_waiting(Worker *w);
 
 // library/memory.c
 u8 *locate(Worker *w, u64 address, u64 size, u32 access, u32 site);
@@ -244,6 +255,7 @@ INLINE u8 *generic_memory(Worker *w, u64 address, u32 size, u32 alignment, u32 a
 void prepare_shadow(Worker *w);
 void reset_shadow(Worker *w);
 void track_shared(Worker *w, u32 address, u32 size, u32 access, u32 site);
+u8 *locate_shared_word(Worker *w, u32 address, u32 access, u32 site);
 void forget_shared(Worker *w, u32 address, u32 size);
 void settle_last_write(Worker *w);
 void order_block(Worker *w);

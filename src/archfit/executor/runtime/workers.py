@@ -19,6 +19,8 @@ MAX_WORKERS = 512
 _MAX_IDLE_STACK_BYTES = 256 << 20
 # Room for this many memory instructions, so that a worker serves nearly every kernel.
 _USUAL_SITES = 1 << 16
+# A launch that was expected to be brief moves to another thread after this many ticks.
+_TICKS_IN_THE_CALLER = 64
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 
 
@@ -49,13 +51,17 @@ class _Worker:
         self.site_count = max(site_count, _USUAL_SITES)
         self.state = _Mapping(jit.library().worker_size(self.site_count))
         self.stacks = _Mapping(mmap.PAGESIZE)
+        self.seconds = 0.0
         self.results = abi.Results.from_address(self.state.address)
 
-    def run(self, launch: abi.Launch) -> float:
-        """Run blocks until none is left, and return the seconds that it took."""
-        start = time.perf_counter()
-        jit.library().run_worker(self.state.address, ctypes.addressof(launch), self.stacks.address)
-        return time.perf_counter() - start
+    def run(self, launch: abi.Launch | None, ticks: int = 0) -> bool:
+        """Run a launch, or go on with the last. Return whether it paused after ``ticks``."""
+        start, address = time.perf_counter(), ctypes.addressof(launch) if launch else 0
+        is_paused = jit.library().run_worker(
+            self.state.address, address, self.stacks.address, ticks
+        )
+        self.seconds = time.perf_counter() - start + (0 if launch else self.seconds)
+        return bool(is_paused)
 
     def reports(self) -> list[Reported]:
         reports = self.results.reports[: self.results.report_count]
@@ -79,17 +85,21 @@ def run_blocks(launch: abi.Launch, cores: int, *, is_brief: bool) -> tuple[list[
     fibers = launch.block[0] * launch.block[1] * launch.block[2] if launch.uses_fibers else 1
     stack_bytes = fibers * (launch.stack_size + launch.local_size)
     workers = [_take_worker(launch.site_count, stack_bytes) for _ in range(cores)]
-    pool = _threads()
-    others = [pool.submit(worker.run, launch) for worker in workers[is_brief:]]
+    running = (ctypes.c_uint64 * cores)()
+    launch.running, others = ctypes.addressof(running), []
     try:
-        seconds = (workers[0].run(launch) if is_brief else 0) + sum(
-            other.result() for other in others
-        )
+        for worker in workers[is_brief:]:
+            others.append(_threads().submit(worker.run, launch))
+        if is_brief and workers[0].run(launch, _TICKS_IN_THE_CALLER):
+            others.append(_threads().submit(workers[0].run, None))
+        for other in others:
+            other.result()
     except BaseException:
         # The caller may free the arrays as soon as this returns.
         launch.stop = 1
         wait(others)
         raise
+    seconds = sum(worker.seconds for worker in workers)
     reports = [report for worker in workers for report in worker.reports()]
     if stack_bytes <= _MAX_IDLE_STACK_BYTES:
         with _idle_lock:
@@ -109,7 +119,7 @@ def _take_worker(site_count: int, stack_bytes: int) -> _Worker:
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_WORKERS, "archfit-launch")
+    return ThreadPoolExecutor(16 * MAX_WORKERS, "archfit-launch")
 
 
 os.register_at_fork(after_in_child=_threads.cache_clear)

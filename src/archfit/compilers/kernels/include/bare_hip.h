@@ -41,7 +41,11 @@ ARCHFIT_INDEX(gridDim, ARCHFIT_BLOCKS(x), ARCHFIT_BLOCKS(y), ARCHFIT_BLOCKS(z))
 #define hipGridDim_x gridDim.x
 #define hipGridDim_y gridDim.y
 #define hipGridDim_z gridDim.z
+#if __has_builtin(__builtin_amdgcn_wavefrontsize)
 #define warpSize (int(__builtin_amdgcn_wavefrontsize()))
+#else
+#define warpSize __AMDGCN_WAVEFRONT_SIZE
+#endif
 
 ARCHFIT_INLINE void __threadfence() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent"); }
 ARCHFIT_INLINE void __syncthreads() {

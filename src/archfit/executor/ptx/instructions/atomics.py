@@ -13,7 +13,9 @@ from archfit.executor.runtime.abi import Access
 
 _OPERATIONS = {
     **{name: name for name in ("add", "and", "or", "xor", "min", "max", "cas")},
-    "exch": "xchg", "inc": "uinc_wrap", "dec": "udec_wrap",
+    "exch": "xchg",
+    "inc": "uinc_wrap",
+    "dec": "udec_wrap",
 }
 
 
@@ -50,6 +52,10 @@ def atomic(op: Operation) -> None:
             results.append(
                 builder.emit(value.type, f"atomicrmw {operation} {place}, {value} seq_cst")
             )
+    if name in ("cas", "exch"):
+        # These values mean that a lock was already taken, so its holder should run.
+        with builder.when(builder.compare("ne" if name == "cas" else "eq", results[0], values[0])):
+            builder.waiting("yield")
     for item, result in zip(op.items(operands[0], count) if returns else (), results, strict=False):
         op.write(item, result)
 

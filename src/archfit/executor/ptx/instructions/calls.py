@@ -1,4 +1,4 @@
-"""Calls: direct ones, those through a pointer, and ``printf`` and ``assert``.
+"""Calls: direct ones, those through a pointer, ``printf``, ``assert`` and ``malloc``.
 
 Each result and argument is passed in a buffer of the size that the callee declares.
 """
@@ -71,13 +71,15 @@ def _call_system(op: Operation, function: Function, buffers: Sequence[Value]) ->
     builder = op.builder
     if function.name == "vprintf" and len(buffers) == 3:
         builder.program.prints = True
-        builder.runtime(
-            "cuda_printf", builder.load("i64", buffers[1]), builder.load("i64", buffers[2]), op.site
-        )
-        builder.store(constant("i32", 0), buffers[0])
+        text, arguments = (builder.load("i64", buffer) for buffer in buffers[1:])
+        builder.store(builder.runtime("cuda_printf", text, arguments, op.site), buffers[0])
+    elif function.name == "malloc" and len(buffers) == 2:
+        builder.program.uses_heap = True
+        size = builder.load("i64", buffers[1])
+        builder.store(builder.runtime("allocate_on_heap", size, op.site), buffers[0])
     elif function.name == "__assertfail" and buffers:
         builder.runtime("cuda_assert", builder.load("i64", buffers[0]), op.site)
-    else:
+    elif function.name != "free":
         raise op.not_simulated(f"The call to {function.name}, which this module does not define,")
 
 

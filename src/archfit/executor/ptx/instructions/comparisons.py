@@ -12,7 +12,8 @@ _UNSIGNED = {"lo": "ult", "ls": "ule", "hi": "ugt", "hs": "uge"}
 _FOR_FLOATS = {
     **{order: f"o{order}" for order in _ORDERS},
     **{f"{order}u": f"u{order}" for order in _ORDERS},
-    "num": "ord", "nan": "uno",
+    "num": "ord",
+    "nan": "uno",
 }
 _ONES = {"f16": 0x3C00, "bf16": 0x3F80, "f32": 0x3F80_0000}
 

@@ -46,7 +46,7 @@ def take_arithmetic(op: Operation, factors: tuple[str, str], sums: tuple[str, ..
     saturates = sums[0] == "s32" and bool(op.take("satfinite"))
     facts = op.scope.gpu.facts
     return fragments.arithmetic(
-        factors[0], facts and facts.tensor_core, saturates=saturates, xors=xors
+        factors[0], facts.tensor_core if facts else None, saturates=saturates, xors=xors
     )
 
 
@@ -54,7 +54,7 @@ def _registers(
     op: Operation, operand: Operand, fragment: Fragment, offset: int
 ) -> list[tuple[Operand, int, int]]:
     """Return each register of a fragment, with its width and its place in the lane's buffer."""
-    width, bits = max(fragment.format.width, 32), fragment.count * fragment.format.width
+    width, bits = max(fragment.format.width, 32), fragment.length * fragment.format.width
     room = abi.OPERANDS_SIZE - offset if offset == abi.OPERAND_C else abi.OPERAND_B
     if not bits or bits % width or bits > 8 * room:
         raise op.not_simulated()
@@ -176,7 +176,7 @@ def move_fragment(op: Operation) -> None:
     if not is_load:
         hand_over(op, registers, fragment, abi.OPERAND_C)
     place = (generic_address(op, address, take_space(op)), stride, is_column_major)
-    table = (fragment.table(builder.module, 32), fragment.count, fragment.format.width)
+    table = (fragment.table(builder.module, 32), fragment.length, fragment.format.width)
     builder.waiting(
         "move_fragment", builder.matrix_operands, *table, *place, _access(is_load), op.site
     )

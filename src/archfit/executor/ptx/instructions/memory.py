@@ -50,7 +50,7 @@ def load_or_store(op: Operation) -> None:
     if order and space != "local":
         # Taking turns here lets a thread wait for another, and keeps a warp's lanes in step.
         access |= Access.STRONG
-        builder.waiting("yield")
+        builder.waiting("converge", 0, op.site)
         builder.order_by_fence(acquires=not is_store, releases=is_store)
     pointer = host_pointer(op, address, space, size * count, access)
     for number, item in enumerate(items):

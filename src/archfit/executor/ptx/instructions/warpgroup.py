@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from archfit.executor.builder import Operand
 from archfit.executor.products import Product
 from archfit.executor.ptx import fragments
 from archfit.executor.ptx.instructions.matrices import (
@@ -42,7 +43,7 @@ def multiply(op: Operation) -> None:
         fragments.factor(a_type, _ROWS_PER_WARP, k),
         fragments.accumulator(d_type, _ROWS_PER_WARP, n),
     )
-    right = fragments.factor(b_type, n, k, is_b=True)._replace(count=0)
+    right = fragments.factor(b_type, n, k, is_b=True)._replace(length=0)
     if is_a_in_registers:
         hand_over(op, a, left, abi.OPERAND_A)
     hand_over(op, d, sums, abi.OPERAND_C)
@@ -50,14 +51,14 @@ def multiply(op: Operation) -> None:
         _ROWS_PER_WARP,
         n,
         k,
-        left if is_a_in_registers else left._replace(count=0),
+        left if is_a_in_registers else left._replace(length=0),
         right,
         sums,
         sums,
         arithmetic,
     )
     tiles = (0 if is_a_in_registers else op.read(a, "b64"), op.read(b, "b64"))
-    flags = (op.read(adds_c, "pred"), negates, *transposes)
+    flags: list[Operand] = [op.read(adds_c, "pred"), negates, *transposes]
     builder.waiting(
         "multiply_tiles",
         product.descriptor(builder.module),

@@ -106,6 +106,6 @@ INLINE u32 permute_amd_bytes(u32 high, u32 low, u32 selectors) {
 
 // Outside its buffer, a load gives zeros and a store does nothing.
 INLINE u8 *buffer_memory(Worker *w, u64 base, u32 offset, u32 extra, u64 limit, u32 size, u32 access, u32 site) {
-  if ((u64)offset + size <= limit) return generic_memory(w, base + offset + extra, size, 1, access, site);
+  if ((u64)offset + size <= limit) return generic_memory(w, base + offset + extra, size, access & ACCESS_STRONG ? size : 1, access, site);
   return memset(w->discarded, 0, size);
 }

@@ -35,11 +35,13 @@ INLINE u8 *generic_memory(Worker *w, u64 address, u32 size, u32 alignment, u32 a
 }
 
 INLINE u8 *checked_shared_memory(Worker *w, u32 address, u32 size, u32 alignment, u32 access, u32 site) {
-  u32 step = MAX(alignment, MIN(size, 4));
-  if (access == ACCESS_READ && size <= 16 && !(size & (size - 1)) && LIKELY(!(address & (-SHARED_LIMIT | (step - 1))))) {
-    u32 differs = 0;
-    for (u32 i = 0; i < size; i += 4) differs |= w->readable_at[address / 4 + i / 4] ^ w->now;
-    if (LIKELY(!differs)) return w->shared + address;
+  u32 is_usual = size <= 16 && !(size & (size - 1)) && !(access & ACCESS_STRONG);
+  if (is_usual && LIKELY(!(address & (-SHARED_LIMIT | (MAX(alignment, MIN(size, 4)) - 1))))) {
+    u32 *stamps = w->readable_at + address / 4, is_readable = access == ACCESS_READ;
+    for (u32 i = 0; 4 * i < size; i++)
+      is_readable = is_readable && (stamps[i] == stamp_for_block(w) || stamps[i] == stamp_for_warp(w));
+    if (LIKELY(is_readable)) return w->shared + address;
+    if (size == 4) return locate_shared_word(w, address, access, site);
   }
   return locate_aligned(w, SHARED_BASE + (s32)address, size, alignment, access, site);
 }

@@ -1,7 +1,7 @@
 // Make threads wait for each other: in a block, in a group of warps, or in one warp.
 #include "../runtime.h"
 
-// How long lanes that could run apart wait for the rest of their warp before they do.
+// NVIDIA's lanes can run apart, as they must if one waits for another. They do after this long.
 enum { PATIENCE_IN_ROUNDS = 256 };
 
 static u32 warp_count(Worker *w) { return (w->thread_count + w->launch.warp_size - 1) >> w->warp_shift; }
@@ -126,7 +126,11 @@ void converge(Worker *w, u64 value, u32 site) {
 u32 lead_whole_warp(Worker *w, u64 value, u32 site) {
   u64 lanes = gather(w, value, ~0ul, !w->launch.is_lockstep, MATRIX, site);
   if (__builtin_popcountl(lanes) != w->launch.warp_size) fail(w, FAULT_PARTIAL_WARP, site);
-  return lane_of(w) == 0;
+  if (lane_of(w)) return 0;
+  // The first lane trusts what the others offer, so all must be at the very same instruction.
+  for (u32 lane = 1; lane < w->launch.warp_size; lane++)
+    if (w->current[lane].site != site) fail(w, FAULT_PARTIAL_WARP, site);
+  return 1;
 }
 
 static void release_lanes(Worker *w, u32 number, u64 lanes) {
@@ -168,13 +172,16 @@ static void release_earliest(Worker *w, u32 number) {
 }
 
 // Release every barrier and warp operation that is complete. This runs between rounds.
-void release_waiting(Worker *w, u64 round) {
+void release_waiting(Worker *w) {
   for (Barrier *barrier = w->barriers; barrier < w->barriers + NAMED_BARRIERS; barrier++)
     if (barrier->arrived && barrier->is_for_block && barrier->arrived >= w->live_count)
       release_barrier(w, barrier);
-  u32 is_impatient = !w->launch.is_lockstep && round % PATIENCE_IN_ROUNDS == 0;
   for (u32 i = 0; i < warp_count(w); i++) {
-    if (w->warps[i].syncing) release_exchanges(w, i);
-    if (w->warps[i].converging && (!w->warps[i].ready || is_impatient)) release_earliest(w, i);
+    Warp *warp = &w->warps[i];
+    if (warp->syncing) release_exchanges(w, i);
+    if (warp->converging && !warp->ready) release_earliest(w, i);
+    warp->rounds_apart = warp->converging && !w->launch.is_lockstep ? warp->rounds_apart + 1 : 0;
+    while (warp->converging && warp->rounds_apart > PATIENCE_IN_ROUNDS) release_earliest(w, i);
+    warp->ready |= warp->polling, warp->polling = 0;
   }
 }

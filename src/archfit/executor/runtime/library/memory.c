@@ -20,7 +20,7 @@ static Region *find_region(Worker *w, u64 address, u64 size, u32 access, u32 sit
   return region;
 }
 
-// Return the host address of a generic address. At most 32 bytes of shared memory can be written.
+// Return the host address of a generic address.
 u8 *locate(Worker *w, u64 address, u64 size, u32 access, u32 site) {
   if (!(access & ACCESS_GLOBAL_ONLY)) {
     if (fits(address - SHARED_BASE, size, w->shared_end)) {
@@ -78,4 +78,12 @@ void fill_memory(Worker *w, u64 to, u32 byte, u64 size, u32 site) {
     count = MIN(size - done, 32);
     memset(locate(w, to + done, count, ACCESS_WRITE, site), byte, count);
   }
+}
+
+// malloc in a kernel. Freed memory is not used again, so a full heap proves nothing about the GPU's.
+u64 allocate_on_heap(Worker *w, u64 size, u32 site) {
+  if (size > HEAP_SIZE) return 0;
+  u64 start = __atomic_fetch_add(&w->shared_launch->heap_used, (size + 15) & -16, __ATOMIC_RELAXED);
+  if (start + size > HEAP_SIZE) fail(w, FAULT_NOT_SIMULATED, site);
+  return HEAP_ADDRESS + start;
 }

@@ -3,12 +3,13 @@
 
 int snprintf(char *, u64, const char *, ...);
 char *strchr(const char *, int);
+int atoi(const char *);
 
 enum { MAX_TEXT = 4096, TO_OUTPUT = 0, TO_MESSAGE = 1 };
 
 typedef struct {
   Worker *worker;
-  u32 site, length;
+  u32 site, length, argument_count;
   u64 address;       // CUDA's arguments are in device memory, each aligned to its size
   u64 *slots, *end;  // HIP's are here, and each has 8 bytes
   char text[MAX_TEXT];
@@ -16,6 +17,7 @@ typedef struct {
 
 static u64 next_argument(Printer *p, u32 size) {
   u64 value = 0;
+  p->argument_count++;
   if (p->slots) return p->slots < p->end ? *p->slots++ : 0;
   p->address = (p->address + size - 1) & -(u64)size;
   memcpy(&value, locate(p->worker, p->address, size, ACCESS_READ, p->site), size);
@@ -59,7 +61,9 @@ static const char *convert(Printer *p, const char *from) {
     added = snprintf(end, room, format, (void *)next_argument(p, 8));
   else if (*from == 's') {
     u64 address = next_argument(p, 8);
-    read_string(p->worker, string, sizeof string, address, p->site);
+    const char *precision = strchr(format, '.');
+    u64 limit = precision ? MIN((u64)atoi(precision + 1), sizeof string - 1) + 1 : sizeof string;
+    read_string(p->worker, string, limit, address, p->site);
     added = snprintf(end, room, format, address ? string : "(null)");
   } else
     added = snprintf(end, room, "%s", *from == '%' ? "%" : format);
@@ -85,8 +89,10 @@ static void print(Printer *p, u64 format_address, u32 destination) {
     memcpy(launch->output + start, p->text, MIN(p->length, launch->output_limit - start));
 }
 
-void cuda_printf(Worker *w, u64 format, u64 arguments, u32 site) {
-  print(&(Printer){.worker = w, .site = site, .address = arguments}, format, TO_OUTPUT);
+u32 cuda_printf(Worker *w, u64 format, u64 arguments, u32 site) {
+  Printer printer = {.worker = w, .site = site, .address = arguments};
+  print(&printer, format, TO_OUTPUT);
+  return printer.argument_count;
 }
 
 NORETURN void cuda_assert(Worker *w, u64 condition, u32 site) {

@@ -44,18 +44,32 @@ void park(Worker *w) {
   switch_stack(&from->stack_pointer, to ? to->stack_pointer : w->scheduler_stack, w);
 }
 
+// Let the other threads run, since this one waits for one of them.
 void yield(Worker *w) {
-  w->warps[warp_of(w)].ready |= 1ul << lane_of(w);
+  w->warps[warp_of(w)].polling |= 1ul << lane_of(w);
   park(w);
+}
+
+// A block may be waiting for an earlier one on another core, which has its own limit.
+static u32 is_earliest_block(Worker *w) {
+  for (u32 i = 0; i < __atomic_load_n(&w->shared_launch->worker_count, __ATOMIC_RELAXED); i++)
+    if (__atomic_load_n(&w->shared_launch->running[i], __ATOMIC_RELAXED) - 1 < w->block_number) return 0;
+  return 1;
 }
 
 // Loops call this every TICK iterations. It lets other threads run, since one may be awaited.
 void tick(Worker *w, u32 site) {
   w->fuel = TICK;
-  if ((w->iterations += TICK) > w->launch.max_iterations) fail(w, FAULT_ENDLESS_LOOP, site);
+  if ((w->iterations += TICK) > w->launch.max_iterations) {
+    if (is_earliest_block(w)) fail(w, FAULT_ENDLESS_LOOP, site);
+    w->iterations = 0;
+  }
+  if (w->ticks_to_pause && !--w->ticks_to_pause) switch_stack(&w->paused_stack, w->caller_stack, w);
   if (__atomic_load_n(&w->shared_launch->stop, __ATOMIC_RELAXED)) abandon_block(w);
   if (w->launch.is_cooperative) sched_yield();
-  if (w->launch.uses_fibers) yield(w);
+  if (!w->launch.uses_fibers) return;
+  w->warps[warp_of(w)].ready |= 1ul << lane_of(w);
+  park(w);
 }
 
 NORETURN void exit_thread(Worker *w) {
@@ -116,7 +130,7 @@ static void run_fibers(Worker *w) {
   }
   w->live_count = w->thread_count;
   w->exited_thread = ~0u;
-  for (u64 round = 1; w->live_count && !w->has_failed; round++) {
+  while (w->live_count && !w->has_failed) {
     u32 count = fill_queue(w, warp_count);
     if (!count) return report_deadlock(w);
     w->failed_polls = 0;
@@ -124,7 +138,7 @@ static void run_fibers(Worker *w) {
     if (w->has_failed) return;
     idle_rounds = w->failed_polls == count ? idle_rounds + 1 : 0;
     if (idle_rounds > MAX_IDLE_ROUNDS) return report_deadlock(w);
-    release_waiting(w, round);
+    release_waiting(w);
   }
 }
 
@@ -173,19 +187,36 @@ static void prepare(Worker *w, Launch *launch, u8 *stacks) {
 }
 
 // Run blocks until none is left. They are claimed in order, so a block may wait for earlier ones.
-void run_worker(Worker *w, Launch *launch, u8 *stacks) {
-  // Another library in this process may have told the processor to flush subnormal numbers.
-  _Alignas(16) u8 environment[64];
-  fegetenv(environment);
-  fesetenv((void *)-1);
-  prepare(w, launch, stacks);
+static void run_blocks(Worker *w) {
+  Launch *launch = w->shared_launch;
   u64 total = (u64)launch->grid[0] * launch->grid[1] * launch->grid[2], claim = launch->blocks_per_claim;
+  u64 *running = &launch->running[__atomic_fetch_add(&launch->worker_count, 1, __ATOMIC_RELAXED)];
   while (!w->has_failed && !__atomic_load_n(&launch->stop, __ATOMIC_RELAXED)) {
     u64 first = __atomic_fetch_add(&launch->next_block, claim, __ATOMIC_RELAXED);
     if (first >= total) break;
+    __atomic_store_n(running, first + 1, __ATOMIC_RELAXED);
     for (u64 number = first; number < MIN(first + claim, total) && !w->has_failed; number++)
       run_block(w, number);
   }
   if (w->has_failed) __atomic_store_n(&launch->stop, 1, __ATOMIC_RELAXED);
+  __atomic_store_n(running, 0, __ATOMIC_RELAXED);
+  w->paused_stack = 0;
+  switch_stack(&w->scheduler_stack, w->caller_stack, w);
+}
+
+// Run the worker's share of a launch. If `ticks` is not 0, pause after that many and return true.
+// Any host thread can then go on, by calling this with no launch.
+u64 run_worker(Worker *w, Launch *launch, u8 *stacks, u64 ticks) {
+  // Another library in this process may have told the processor to flush subnormal numbers.
+  _Alignas(16) u8 environment[64];
+  fegetenv(environment);
+  fesetenv((void *)-1);
+  if (launch) {
+    prepare(w, launch, stacks);
+    w->paused_stack = prepare_stack(w->own_stack + sizeof w->own_stack, run_blocks);
+  }
+  w->ticks_to_pause = ticks;
+  switch_stack(&w->caller_stack, w->paused_stack, w);
   fesetenv(environment);
+  return w->paused_stack != 0;
 }

@@ -98,36 +98,73 @@ void settle_last_write(Worker *w) {
   }
 }
 
-// Record a read. Return whether further reads at this time would add nothing.
+// Record a read. Two readers stand for all, so they are from different warps if any are.
+// Return the stamp of the threads whose reads at this time would add nothing, or 0.
 static inline u32 track_read(Worker *w, History *history, Touch touch, u32 address) {
   if (races(w, history->write, touch)) report_race(w, history->write, touch, address, ACCESS_READ);
-  u32 is_second = !is_complete(w, history->reads[0], touch);
-  history->reads[is_second] = touch;
-  return is_second && history->write.time < w->block_time;
+  Touch *reads = history->reads;
+  if (is_complete(w, reads[0], touch)) return reads[0] = touch, 0;
+  u32 first_warp = reads[0].thread >> w->warp_shift;
+  if (is_complete(w, reads[1], touch) || reads[1].thread >> w->warp_shift == first_warp) reads[1] = touch;
+  if (history->write.time >= w->block_time) return 0;
+  return reads[1].thread >> w->warp_shift == first_warp ? stamp_for_warp(w) : stamp_for_block(w);
+}
+
+static COLD u32 is_any_initialised(Worker *w, u32 start, u32 end) {
+  u32 bytes = 0;
+  for (u32 word = start / 4; 4 * word < end; word++) bytes |= w->states[word].initialised & bytes_in_word(word, start, end);
+  return bytes;
 }
 
 void track_shared(Worker *w, u32 address, u32 size, u32 access, u32 site) {
   if (w->last_write.size) settle_last_write(w);
+  // Only the end of a very wide write is compared with what it replaces.
+  for (; access & ACCESS_WRITE && size > 32; address += 16, size -= 16) {
+    track_shared(w, address, 16, access, site);
+    for (u32 i = 0; i < sizeof w->last_write.before; i++) w->last_write.before[i] ^= 0xff;
+    settle_last_write(w);
+  }
   u32 end = address + size;
   Touch touch = {w->now, site, (access & ACCESS_STRONG) != 0, w->current->id};
   for (u32 word = address / 4; 4 * word < end; word++) {
     WordState *state = &w->states[word];
-    u32 bytes = bytes_in_word(word, address, end), is_settled = bytes == 15;
+    u32 bytes = bytes_in_word(word, address, end), stamp = bytes == 15 ? stamp_for_block(w) : 0;
     if (bytes & ~state->valid) fail_access(w, FAULT_OUT_OF_BOUNDS, SHARED_BASE + address, size, access, site);
     if (access & ACCESS_READ && bytes & ~state->initialised) {
-      fail_access(w, FAULT_UNINITIALISED, SHARED_BASE + address, size, access, site);
-      is_settled = 0;
+      u32 fault = is_any_initialised(w, address, end) ? FAULT_PARTLY_INITIALISED : FAULT_UNINITIALISED;
+      fail_access(w, fault, SHARED_BASE + address, size, access, site);
+      stamp = 0;
     }
     if (access & ACCESS_WRITE) {
       memcpy(w->last_write.before + 4 * (word - address / 4), w->shared + 4 * word, 4);
       w->readable_at[word] = 0;
       continue;
     }
-    FOR_EACH_LANE(byte, histories_for(w, word, bytes))
-      is_settled &= track_read(w, &w->histories[byte][word], touch, 4 * word + byte);
-    if (is_settled) w->readable_at[word] = w->now;
+    FOR_EACH_LANE(byte, histories_for(w, word, bytes)) {
+      u32 own = track_read(w, &w->histories[byte][word], touch, 4 * word + byte);
+      stamp = MIN(stamp, own);
+    }
+    if (stamp) w->readable_at[word] = stamp;
   }
   if (access & ACCESS_WRITE) w->last_write.address = address, w->last_write.size = size, w->last_write.touch = touch;
+}
+
+// The usual case of track_shared: a plain access to a whole word that has one history.
+u8 *locate_shared_word(Worker *w, u32 address, u32 access, u32 site) {
+  if (w->last_write.size) settle_last_write(w);
+  u32 word = address / 4;
+  WordState state = w->states[word];
+  if (address >= w->shared_end || state.initialised != 15 || state.is_split)
+    return locate(w, SHARED_BASE + address, 4, access, site);
+  Touch touch = {w->now, site, 0, w->current->id};
+  if (access == ACCESS_READ) {
+    w->readable_at[word] = track_read(w, &w->histories[0][word], touch, address);
+  } else {
+    w->readable_at[word] = 0;
+    w->last_write.address = address, w->last_write.size = 4, w->last_write.touch = touch;
+    memcpy(w->last_write.before, w->shared + address, 4);
+  }
+  return w->shared + address;
 }
 
 // Make whole words undefined, as they are while an asynchronous copy to them is under way.
