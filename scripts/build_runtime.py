@@ -33,7 +33,8 @@ OPTIONS = (
     *("-Wno-unused-function", "-Wno-shift-op-parentheses"),
 )
 FOR_ONE_HOST = re.compile(
-    r' "(target-cpu|target-features|tune-cpu|min-legal-vector-width)"="[^"]*"|^source_filename.*|^!llvm.ident.*',
+    r' "(target-cpu|target-features|tune-cpu|min-legal-vector-width)"="[^"]*"|'
+    r"^source_filename.*|^!llvm.ident.*",
     re.M,
 )
 

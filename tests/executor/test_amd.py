@@ -1,4 +1,4 @@
-"""AMD's cross-lane operations under divergence, its matrix instructions, and each kind of compiler."""
+"""AMD's cross-lane operations under divergence, and each kind of compiler."""
 
 import numpy as np
 import pytest
@@ -25,7 +25,7 @@ __global__ void k(const int *x, unsigned long *seen) {
 
 
 def in_lockstep(x):
-    """Return what the kernel above stores, by running each statement for the lanes that reach it."""
+    """Return what the kernel above stores, by running each statement for all lanes at once."""
     seen, mask = (
         np.zeros((len(x), 16), np.uint64),
         lambda lanes: sum(1 << int(n) for n in np.flatnonzero(lanes)),
@@ -78,7 +78,10 @@ def test_a_lane_reads_the_right_other_lane(launch, call, source):
 
 
 def test_division_by_zero_and_unreachable_code_do_not_crash(launch):
-    source = "__global__ void k(int *x) { x[2] = x[0] / x[1] + x[0] % x[3] + (1 << x[0]); if (x[4]) __builtin_trap(); }"
+    source = (
+        "__global__ void k(int *x) { x[2] = x[0] / x[1] + x[0] % x[3] + (1 << x[0]); "
+        "if (x[4]) __builtin_trap(); }"
+    )
     assert (
         launch(source, "k", 1, 1, [np.int32([-(2**31), 0, 0, -1, 1])], gpu="MI300X")
         .findings[0]
@@ -132,6 +135,9 @@ def test_the_other_compilers(site, clang, compiler, gpu):
 
 
 def test_the_users_names_do_not_clash_with_the_runtimes(launch):
-    source = "__constant__ int parameters[2] = {3, 4}; __global__ void k(int *worker) { worker[threadIdx.x] = parameters[threadIdx.x]; }"
+    source = (
+        "__constant__ int parameters[2] = {3, 4}; "
+        "__global__ void k(int *worker) { worker[threadIdx.x] = parameters[threadIdx.x]; }"
+    )
     assert launch(source, "k", 1, 2, [x := np.zeros(2, np.int32)], gpu="MI300X")
     assert x.tolist() == [3, 4]

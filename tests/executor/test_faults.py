@@ -35,7 +35,8 @@ FAULTS = {
     "an overrun into a shared neighbour": (
         "memory-error",
         BOTH,
-        "__shared__ int a[64], b[64];\nb[t] = x[t];\na[t + 1] = x[t]; // here\n__syncthreads();\nx[t] = a[n - 1 - t] + b[n - 1 - t];",
+        "__shared__ int a[64], b[64];\nb[t] = x[t];\na[t + 1] = x[t]; // here\n"
+        "__syncthreads();\nx[t] = a[n - 1 - t] + b[n - 1 - t];",
     ),
     "no dynamic shared memory": (
         "memory-error",
@@ -55,17 +56,20 @@ FAULTS = {
     "uninitialised shared memory": (
         "memory-error",
         BOTH,
-        "__shared__ int s[64];\nif (t < n / 2) s[t] = t;\n__syncthreads();\nint v = s[t]; // here\nx[t] = v;",
+        "__shared__ int s[64];\nif (t < n / 2) s[t] = t;\n__syncthreads();\n"
+        "int v = s[t]; // here\nx[t] = v;",
     ),
     "a histogram that is not cleared": (
         "memory-error",
         BOTH,
-        "__shared__ int s[4];\natomicAdd(s + t % 4, 1); // here\n__syncthreads();\nx[t] = s[0] + n;",
+        "__shared__ int s[4];\natomicAdd(s + t % 4, 1); // here\n__syncthreads();\n"
+        "x[t] = s[0] + n;",
     ),
     "a read with no barrier": (
         "data-race",
         BOTH,
-        "__shared__ int s[64];\ns[t] = 0;\n__syncthreads();\ns[t] = t + 1;\nint v = s[(t + n - 1) % 64]; // here\nx[t] = v;",
+        "__shared__ int s[64];\ns[t] = 0;\n__syncthreads();\ns[t] = t + 1;\n"
+        "int v = s[(t + n - 1) % 64]; // here\nx[t] = v;",
     ),
     "two writers": (
         "data-race",
@@ -75,17 +79,20 @@ FAULTS = {
     "a write after a read": (
         "data-race",
         BOTH,
-        "__shared__ int s[64];\ns[t] = t;\n__syncthreads();\nx[t] = s[n - 1];\ns[t] = -1; // here\n__syncthreads();\nx[t] += s[0];",
+        "__shared__ int s[64];\ns[t] = t;\n__syncthreads();\nx[t] = s[n - 1];\n"
+        "s[t] = -1; // here\n__syncthreads();\nx[t] += s[0];",
     ),
     "a warp's barrier between warps": (
         "data-race",
         ["A100"],
-        "__shared__ int s[64];\ns[t] = t;\n__syncwarp();\nint v = s[t % 32 + n - 64]; // here\nx[t] = v;",
+        "__shared__ int s[64];\ns[t] = t;\n__syncwarp();\n"
+        "int v = s[t % 32 + n - 64]; // here\nx[t] = v;",
     ),
     "a write after another warp's read": (
         "data-race",
         ["A100"],
-        "__shared__ int s;\nif (!t) s = n;\n__syncthreads();\nx[t] = s;\n__syncwarp();\nif (!t) s = 1; // here\n__syncthreads();\nx[t] += s;",
+        "__shared__ int s;\nif (!t) s = n;\n__syncthreads();\nx[t] = s;\n__syncwarp();\n"
+        "if (!t) s = 1; // here\n__syncthreads();\nx[t] += s;",
     ),
     "a barrier in a branch": (
         "barrier-divergence",
@@ -95,7 +102,8 @@ FAULTS = {
     "two different barriers": (
         "barrier-divergence",
         BOTH,
-        "if (t < n / 2) { x[t] = 1; __syncthreads(); x[t] += x[n - 1]; }\nelse { atomicAdd(x, 2); __syncthreads(); atomicAdd(x + 1, 3); } // here",
+        "if (t < n / 2) { x[t] = 1; __syncthreads(); x[t] += x[n - 1]; }\n"
+        "else { atomicAdd(x, 2); __syncthreads(); atomicAdd(x + 1, 3); } // here",
     ),
     "a shuffle that waits for a barrier": (
         "barrier-divergence",
@@ -120,21 +128,27 @@ FAULTS = {
     "lanes at different matrix instructions": (
         "barrier-divergence",
         ["A100"],
-        '__shared__ int s[99]; int v = x[t];\nif (t % 32 < n / 4) asm volatile("ldmatrix.sync.aligned.m8n8.x1.b16 {%0}, [%1];" : "=r"(v) : "l"(s)); // here\nelse asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(v));\nx[t] = v;',
+        "__shared__ int s[99]; int v = x[t];\n"
+        'if (t % 32 < n / 4) asm volatile("ldmatrix.sync.aligned.m8n8.x1.b16 {%0}, '
+        '[%1];" : "=r"(v) : "l"(s)); // here\n'
+        'else asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(v));\n'
+        "x[t] = v;",
     ),
     "an endless loop": ("launch-limit", BOTH, "while (((volatile int *)x)[t] < n); // here"),
     "an assertion": ("assertion-failed", BOTH, "x[t] = 1;\nassert(t < n / 2); // here"),
     "endless recursion": (
         "memory-error",
         ["A100"],
-        "x[t] = deeper(n); }\n__device__ __noinline__ int deeper(int n) { volatile int own[9]; own[n % 9] = n; return n ? deeper(n + 1) * own[0] : 0; // here",
+        "x[t] = deeper(n); }\n__device__ __noinline__ int deeper(int n) { volatile int "
+        "own[9]; own[n % 9] = n; return n ? deeper(n + 1) * own[0] : 0; // here",
     ),
 }
 CORRECT = {
     "equal stores": (BOTH, "__shared__ int s;\ns = n;\nx[t] = s;"),
     "a flag that many set": (
         BOTH,
-        "__shared__ int s; if (!t) s = 0; __syncthreads(); if (t % 3) s = 1; __syncthreads(); x[t] = s;",
+        "__shared__ int s; if (!t) s = 0; __syncthreads(); if (t % 3) s = 1; "
+        "__syncthreads(); x[t] = s;",
     ),
     "adjacent bytes": (
         BOTH,
@@ -142,7 +156,8 @@ CORRECT = {
     ),
     "atomics": (
         BOTH,
-        "__shared__ int s; if (!t) s = 0; __syncthreads(); atomicAdd(&s, t); __syncthreads(); x[t] = s;",
+        "__shared__ int s; if (!t) s = 0; __syncthreads(); atomicAdd(&s, t); "
+        "__syncthreads(); x[t] = s;",
     ),
     "an early return": (
         BOTH,
@@ -150,15 +165,18 @@ CORRECT = {
     ),
     "a store and then a return": (
         BOTH,
-        "__shared__ int s[64];\nif (t >= n / 2) { x[t] = -1; return; }\ns[t] = t;\n__syncthreads();\nx[t] = s[0];",
+        "__shared__ int s[64];\nif (t >= n / 2) { x[t] = -1; return; }\ns[t] = t;\n"
+        "__syncthreads();\nx[t] = s[0];",
     ),
     "a wait for another warp": (
         BOTH,
-        "if (t == 63) atomicAdd(x + 1, 1); if (t == 0 && warpSize == 32) while (!atomicAdd(x + 1, n - 64));",
+        "if (t == 63) atomicAdd(x + 1, 1); "
+        "if (t == 0 && warpSize == 32) while (!atomicAdd(x + 1, n - 64));",
     ),
     "a value that is discarded": (
         BOTH,
-        "__shared__ int s[64]; if (t < n / 2) s[t] = t; __syncthreads(); x[t] = s[t] * (x[t] != 0);",
+        "__shared__ int s[64]; if (t < n / 2) s[t] = t; __syncthreads(); "
+        "x[t] = s[t] * (x[t] != 0);",
     ),
     "a warp's barrier within a warp": (
         ["A100"],
@@ -166,11 +184,15 @@ CORRECT = {
     ),
     "a lock": (
         ["A100"],
-        "__shared__ int lock, s; if (!t) lock = s = 0; __syncthreads(); while (atomicCAS(&lock, 0, 1)); __threadfence_block(); s += n; __threadfence_block(); atomicExch(&lock, 0);",
+        "__shared__ int lock, s; if (!t) lock = s = 0; __syncthreads(); "
+        "while (atomicCAS(&lock, 0, 1)); __threadfence_block(); s += n; "
+        "__threadfence_block(); atomicExch(&lock, 0);",
     ),
     "a producer and a consumer": (
         ["A100"],
-        '__shared__ int s[32]; if (t >= 32) { s[t - 32] = t; asm volatile("bar.arrive 1, 64;" ::: "memory"); } else { asm volatile("bar.sync 1, 64;" ::: "memory"); x[t] = s[t]; }',
+        '__shared__ int s[32]; if (t >= 32) { s[t - 32] = t; asm volatile("bar.arrive 1, '
+        '64;" ::: "memory"); } else { asm volatile("bar.sync 1, 64;" ::: "memory"); '
+        "x[t] = s[t]; }",
     ),
 }
 
@@ -225,7 +247,10 @@ def test_a_correct_kernel_gets_no_error_or_warning(launch, name, gpu):
 
 
 def test_a_finding_names_the_thread_the_block_and_the_array(launch):
-    source = "__global__ void k(float *a, float *b) {\n  b[blockIdx.y * 8 + threadIdx.y * 4 + threadIdx.x] = a[0];\n}"
+    source = (
+        "__global__ void k(float *a, float *b) {\n"
+        "  b[blockIdx.y * 8 + threadIdx.y * 4 + threadIdx.x] = a[0];\n}"
+    )
     (finding,) = launch(
         source, "k", (1, 3), (4, 2), [np.zeros(1, np.float32), np.zeros(21, np.float32)]
     ).findings

@@ -12,7 +12,10 @@ import archfit
 from archfit.executor.runtime import host
 from support.builders import write_files
 
-SCALE = 'extern "C" __global__ void scale(float *x, float by, int n) { if (threadIdx.x < n) x[threadIdx.x] *= by; }'
+SCALE = (
+    'extern "C" __global__ void scale(float *x, float by, '
+    "int n) { if (threadIdx.x < n) x[threadIdx.x] *= by; }"
+)
 TEMPLATES = """namespace own {
 template <class T, int N> __global__ void fill(T *x) { *x = N; }
 template __global__ void fill<float, 1>(float *);
@@ -66,7 +69,8 @@ def test_views_of_one_array_keep_their_distance(launch):
 
 @EVERY_KIND
 def test_variables_start_afresh_unless_they_are_given(launch, gpu):
-    source = """__constant__ float weights[2]; __device__ int count = 5; __device__ int *place = &count;
+    source = """__constant__ float weights[2]; __device__ int count = 5;
+      __device__ int *place = &count;
     __global__ void k(float *x) { *x = weights[1] + ++*place; }"""
     x, count = ones(1), np.int32([10])
     for variables, wanted in (
@@ -248,7 +252,8 @@ def test_a_whole_program_needs_no_host_compiler(launch, tmp_path, gpu):
 
 def test_launches_from_several_threads(launch):
     def scaled(by):
-        assert launch(SCALE, "scale", 1, 4, [x := ones(), by, 4])
+        x = ones()
+        assert launch(SCALE, "scale", 1, 4, [x, by, 4])
         return x[0]
 
     with ThreadPoolExecutor(4) as pool:

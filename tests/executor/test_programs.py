@@ -79,11 +79,13 @@ def test_the_maths_library(launch, gpu, kind, dtype, tolerance):
         "fmod(x, T(3))": lambda x: x % 3,
     }
     stores = "".join(f"*y++ = {call};" for call in calls)
-    source = f"using T = {kind}; __global__ void k(const T *from, T *y) {{ T x = from[threadIdx.x]; y += {len(calls)} * threadIdx.x; {stores} }}"
+    source = (
+        f"using T = {kind}; __global__ void k(const T *from, T *y) {{ T x = from[threadIdx.x]; "
+        f"y += {len(calls)} * threadIdx.x; {stores} }}"
+    )
     x = np.array([1e-9, 0.1, 0.7, 1, 2.5, 10, 77.7, 1e5, 1e12, 1e22], dtype)
-    assert not launch(
-        source, "k", 1, len(x), [x, y := np.zeros((len(x), len(calls)), dtype)], gpu=gpu
-    ).findings
+    y = np.zeros((len(x), len(calls)), dtype)
+    assert not launch(source, "k", 1, len(x), [x, y], gpu=gpu).findings
     np.testing.assert_allclose(
         y,
         np.array([[f(float(each)) for f in calls.values()] for each in x]).astype(dtype),
@@ -93,7 +95,10 @@ def test_the_maths_library(launch, gpu, kind, dtype, tolerance):
 
 @BOTH
 def test_printf(launch, gpu, capsys):
-    source = r'__global__ void k(const char *text) { printf("%d|%-5s|%6.2f|%llx|%c|%*d|%%\n", -(int)threadIdx.x, text, 2.5f, 1ull << 40, 65, 3, 7); }'
+    source = (
+        r'__global__ void k(const char *text) { printf("%d|%-5s|%6.2f|%llx|%c|%*d|%%\n'
+        r'", -(int)threadIdx.x, text, 2.5f, 1ull << 40, 65, 3, 7); }'
+    )
     result = launch(source, "k", 1, 2, [np.frombuffer(b"ab\0", np.uint8)], gpu=gpu)
     assert (
         result.output
@@ -107,8 +112,10 @@ def test_calls_of_every_kind(launch):
     struct Pair { double sum; char tag; };
     struct Shape { __device__ virtual int sides() const { return 3; } };
     struct Square : Shape { __device__ int sides() const override { return 4; } };
-    __device__ __noinline__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
-    __device__ __noinline__ Pair joined(Pair a, const int *local) { return {a.sum + local[a.tag], char(a.tag + 1)}; }
+    __device__ __noinline__ int fibonacci(int n) {
+      return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+    __device__ __noinline__ Pair joined(Pair a, const int *local) {
+      return {a.sum + local[a.tag], char(a.tag + 1)}; }
     __device__ __noinline__ int sides_of(const Shape &shape) { return shape.sides(); }
     __device__ int twice(int x) { return 2 * x; }
     __device__ int negated(int x) { return -x; }
@@ -141,7 +148,8 @@ def test_cooperative_groups_and_a_barrier_of_the_grid(launch):
     __global__ void k(int *x, int *y) {
       auto tile = cg::tiled_partition<16>(cg::this_thread_block());
       int sum = cg::reduce(tile, (int)threadIdx.x, cg::plus<int>());
-      if (threadIdx.x % 3 == 0) { auto active = cg::coalesced_threads(); if (!active.thread_rank()) x[blockIdx.x] = sum + active.size(); }
+      if (threadIdx.x % 3 == 0) { auto active = cg::coalesced_threads();
+        if (!active.thread_rank()) x[blockIdx.x] = sum + active.size(); }
       cg::this_grid().sync();
       y[blockIdx.x] = x[gridDim.x - 1 - blockIdx.x];
     }"""
@@ -160,7 +168,10 @@ def test_blocks_may_wait_for_earlier_ones(launch):
 
 
 def test_one_core_gives_a_repeatable_order(launch):
-    source = "__global__ void k(int *next, int *order) { order[atomicAdd(next, 1)] = blockIdx.x * 4 + threadIdx.x; }"
+    source = (
+        "__global__ void k(int *next, int *order) { order[atomicAdd(next, "
+        "1)] = blockIdx.x * 4 + threadIdx.x; }"
+    )
     assert launch(
         source, "k", 5000, 4, [np.zeros(1, np.int32), order := np.zeros(20_000, np.int32)], cores=1
     )
@@ -176,14 +187,18 @@ def test_rows_that_run_without_checks_still_stop_at_an_overrun(launch):
 
 
 def test_an_address_that_a_kernel_changes_is_checked_again(launch):
-    source = "__global__ void k(int *next, int *x) { int i = blockIdx.x * 64 + threadIdx.x; x[next[i]] = 1; next[i + 1] = next[i] + 1; }"
+    source = (
+        "__global__ void k(int *next, int *x) { int i = blockIdx.x * 64 + threadIdx.x; "
+        "x[next[i]] = 1; next[i + 1] = next[i] + 1; }"
+    )
     padded = np.zeros(200, np.int32)
     assert not launch(source, "k", 2, 64, [np.zeros(129, np.int32), padded[:100]], cores=1)
     assert padded.sum() == 100
 
 
 def test_long_loops_do_not_put_lanes_out_of_step(launch):
-    source = """__global__ void k(const int *x, int *sums, int n) { __shared__ volatile int s[64]; int t = threadIdx.x, own = 0;
+    source = """__global__ void k(const int *x, int *sums, int n) { __shared__ volatile int s[64];
+      int t = threadIdx.x, own = 0;
       _Pragma("unroll 1") for (int i = t; i < n; i += 32) own += x[i];
       s[t] = own, s[t + 32] = 0;
       for (int by = 16; by; by /= 2) s[t] += s[t + by];
@@ -211,7 +226,8 @@ def test_tiles_of_several_warps_and_the_heap(launch):
     namespace cg = cooperative_groups;
     __global__ void k(int *x) {
       volatile int *own = new int(threadIdx.x);
-      x[threadIdx.x] = cg::reduce(cg::tiled_partition<64>(cg::this_thread_block()), +*own, cg::plus<int>());
+      x[threadIdx.x] = cg::reduce(cg::tiled_partition<64>(cg::this_thread_block()), +*own,
+        cg::plus<int>());
       delete own; }"""
     assert not launch(source, "k", 1, 128, [x := np.zeros(128, np.int32)]).findings
     assert x.tolist() == [2016] * 64 + [6112] * 64

@@ -1,4 +1,4 @@
-"""The shipped bitcode is that of the C sources, and the wrapper of NVIDIA's driver fits its header."""
+"""The shipped bitcode is that of the C sources, and the tests' driver wrapper fits cuda.h."""
 
 import runpy
 
@@ -18,17 +18,24 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return 
 CUresult cuCtxSetCurrent(CUcontext context) { return 0; }
 CUresult cuCtxSynchronize(void) { return 0; }
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
-  *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 8 : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 6 : -1;
+  *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 8
+    : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 6 : -1;
   return 0; }
-CUresult cuModuleLoadData(CUmodule *module, const void *image) { return strcmp(image, "code") ? CUDA_ERROR_INVALID_IMAGE : 0; }
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+  return strcmp(image, "code") ? CUDA_ERROR_INVALID_IMAGE : 0; }
 CUresult cuModuleUnload(CUmodule module) { return 0; }
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) { return 0; }
-CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute which, int value) { return which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES; }
-CUresult cuMemAlloc(CUdeviceptr *address, size_t size) { *address = (CUdeviceptr)malloc(size); return 0; }
+CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute which, int value) {
+  return which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES; }
+CUresult cuMemAlloc(CUdeviceptr *address, size_t size) { *address = (CUdeviceptr)malloc(size);
+  return 0; }
 CUresult cuMemFree(CUdeviceptr address) { free((void *)address); return 0; }
-CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) { memcpy((void *)to, from, size); return 0; }
-CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) { memcpy(to, (void *)from, size); return 0; }
-CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
+  memcpy((void *)to, from, size); return 0; }
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) { memcpy(to, (void *)from, size);
+  return 0; }
+CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+  unsigned by, unsigned bz,
                         unsigned shared, CUstream stream, void **arguments, void **extra) {
   unsigned seen[] = {gx, gy, gz, bx, by, bz, shared, *(unsigned *)arguments[1]};
   for (int i = 0; i < 8; i++) (*(unsigned **)arguments[0])[i] += seen[i];

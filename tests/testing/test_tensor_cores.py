@@ -63,7 +63,8 @@ def test_the_simulator_is_within_the_bounds_of_tensor_cores(launch, kind, distri
 
 def test_a_launch_changes_cpu_tensors_in_place(launch):
     source = "#include <cuda_bf16.h>\n__global__ void k(__nv_bfloat16 *x) { x[threadIdx.x] += 2; }"
-    assert launch(source, "k", 1, 4, [x := torch.ones(2, 2, dtype=torch.bfloat16)])
+    x = torch.ones(2, 2, dtype=torch.bfloat16)
+    assert launch(source, "k", 1, 4, [x])
     assert x.tolist() == [[3, 3], [3, 3]]
     with pytest.raises(archfit.ArchfitError, match=r"args\[0\] is not contiguous"):
         launch(source, "k", 1, 4, [x.T])

@@ -54,7 +54,7 @@ def test_tf32(tf32, gpu, draw, k):
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, HALF, BF16, E4])
 @pytest.mark.parametrize("draw", [torch.rand, torch.randn])
 @pytest.mark.parametrize("k", SIZES)
-def test_a_dropped_term_is_detected_except_in_long_bf16_sums(h100, dtype, draw, k):
+def test_a_dropped_term_is_detected_except_in_long_coarse_sums_of_one_sign(h100, dtype, draw, k):
     a, b = factors(k, draw, dtype)
     short = torch.cat([torch.zeros_like(a[:, :1]), a[:, 1:]], 1)
 
@@ -64,7 +64,7 @@ def test_a_dropped_term_is_detected_except_in_long_bf16_sums(h100, dtype, draw, 
         )
 
     assert verdict(product(a), a, b) == "accepted"
-    is_hidden = (dtype, draw) == (BF16, torch.rand) and k >= 1024
+    is_hidden = dtype in (BF16, E4) and draw is torch.rand and k >= 1024
     assert (verdict(product(short), a, b) == "accepted") == is_hidden
 
 

@@ -46,7 +46,7 @@ def launch(
     Args:
         source: CUDA, HIP, PTX or AMD's LLVM IR, as a path or as the code itself. It may also be the
             result of ``compile_kernel``, or a function under ``triton.jit``.
-        kernel: The kernel's name, such as ``"scale"`` or ``"scale<float>"``. None means the only one.
+        kernel: The kernel's name, such as ``"scale"`` or ``"scale<float>"``. None is the only one.
         grid: The count of blocks, as a number or for up to three axes.
         block: The count of threads in a block. For Triton, give None.
         args: Arrays or CPU tensors, which the kernel changes in place, and numbers. For Triton, a

@@ -117,7 +117,8 @@ def _kernel_arguments(values: Launch, config: Mapping[str, object], compiled: An
             continue
         if not isinstance(kind, str) or kind.startswith("tensordesc") or name not in given:
             raise NotSimulatedError(
-                f"The argument {name} is a tuple, a descriptor or a heuristic's value, and that is not simulated.",
+                f"The argument {name} is a tuple, a descriptor or a heuristic's value, "
+                f"and that is not simulated.",
                 "Pass it as a plain value. For TMA, call tl.make_tensor_descriptor in the kernel.",
             )
         arguments.append(given[name])

@@ -155,7 +155,8 @@ class _Packer:
             return Packed(bytes(value), 1)
         raise UsageError(
             f"{label} is {value!r:.40}, which cannot be passed to a kernel here.",
-            "Give an array or a number. In a structure, give a number its type, as in numpy.int32(1).",
+            "Give an array or a number. In a structure, give a number its type, "
+            "as in numpy.int32(1).",
         )
 
 

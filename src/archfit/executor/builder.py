@@ -81,7 +81,7 @@ class Module:
 
 
 class Builder:
-    """The body of one function. A Python number takes the type of the value that it is used with."""
+    """The body of one function. A Python number takes the type of the value beside it."""
 
     def __init__(self, module: Module) -> None:
         self.module = module

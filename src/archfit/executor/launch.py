@@ -94,7 +94,7 @@ class _Run:
         self._shared_ranges = struct.pack(f"{len(bounds)}I", *bounds)
 
     def once(self, fill: int, cores: int | None) -> tuple[list[Reported], str]:
-        """Run every block, with ``fill`` in each undefined byte. Return the reports and the output."""
+        """Run the grid, with ``fill`` in undefined bytes. Return the reports and the output."""
         kernel, settings, launch = self._kernel, self._settings, self._describe()
         threads = self._blocks * math.prod(settings.block)
         expected = kernel.seconds_per_thread * threads

@@ -42,7 +42,10 @@ def _shape_problems(kernel: LoadedKernel, settings: Settings) -> Iterator[tuple[
             "Use smaller blocks",
         )
     elif threads > (program.max_threads or threads):
-        problem = f"A block has {threads} threads, and {kernel.name} is compiled for at most {program.max_threads}"
+        problem = (
+            f"A block has {threads} threads, "
+            f"and {kernel.name} is compiled for at most {program.max_threads}"
+        )
         yield problem, "Use smaller blocks, or raise its __launch_bounds__"
     elif program.required_block and (*program.required_block, 1, 1)[:3] != block:
         yield (
@@ -61,7 +64,8 @@ def _shape_problems(kernel: LoadedKernel, settings: Settings) -> Iterator[tuple[
             )
         if blocks > most_blocks:
             yield (
-                f"The grid has {blocks:,} blocks along {axis}, and {kernel.gpu} allows {most_blocks:,}",
+                f"The grid has {blocks:,} blocks along {axis}, "
+                f"and {kernel.gpu} allows {most_blocks:,}",
                 "Use the x axis, or a loop in the kernel",
             )
 
@@ -80,5 +84,8 @@ def _resource_problems(kernel: LoadedKernel, settings: Settings) -> Iterator[tup
         per_warp = aligned(32 * kernel.registers, _REGISTER_UNIT)
         most = facts.block_registers // per_warp // _WARP_UNIT * _WARP_UNIT * 32
         if threads > most:
-            problem = f"{kernel.name} uses {kernel.registers} registers, so a block on {kernel.gpu} can have {most} threads, and not {threads}"
+            problem = (
+                f"{kernel.name} uses {kernel.registers} registers, "
+                f"so a block on {kernel.gpu} can have {most} threads, and not {threads}"
+            )
             yield problem, f"Use smaller blocks, or give it __launch_bounds__({threads})"

@@ -67,7 +67,8 @@ _WORDS: dict[Fault, tuple[Cause, str, str]] = {
     Fault.TRAP: (Cause.ASSERTION_FAILED, "{trap}", ""),
     Fault.RACE: (
         Cause.DATA_RACE,
-        "{verb} shared memory that thread {other} uses at {other_place}, with no barrier between them",
+        "{verb} shared memory that thread {other} uses at {other_place}, "
+        "with no barrier between them",
         "Put __syncthreads() between the two, or __syncwarp() within one warp",
     ),
     Fault.BAD_BARRIER: (
@@ -103,7 +104,8 @@ _WORDS: dict[Fault, tuple[Cause, str, str]] = {
     Fault.ENDLESS_LOOP: (
         Cause.LAUNCH_LIMIT,
         "is still in a loop after its block has made {limit:,} iterations",
-        "If the loop does end, raise max_iterations. If it waits for later blocks, pass cooperative=True",
+        "If the loop does end, raise max_iterations. If it waits for later blocks, "
+        "pass cooperative=True",
     ),
 }
 
@@ -119,7 +121,7 @@ class Reporter:
     ) -> list[LaunchFinding]:
         """Return one finding for each fault and line, the most severe first.
 
-        ``undefined_matters`` says whether the undefined values changed the results, if that is known.
+        ``undefined_matters`` says whether undefined values changed the results, if that is known.
         """
         found: dict[object, LaunchFinding] = {}
         for report, message in relevant(reports):
@@ -266,11 +268,20 @@ class Reporter:
             )
             name = demangled(nearest.name).rpartition("::")[2]
             label = f"the shared variable {name}" if name else "the dynamic shared memory"
-            return f"That is offset {offset - nearest.address:,} in {label}, which has {nearest.size:,} bytes."
+            return (
+                f"That is offset {offset - nearest.address:,} in {label}, "
+                f"which has {nearest.size:,} bytes."
+            )
         region = self.memory.nearest(address)
         if address < 1 << 20 or abs(address - region.start) > region.size + 4 * _NEAR:
-            return f"The address is {address:#x}, which is {'near null' if address < 1 << 20 else 'in no array'}."
-        return f"That is offset {address - region.start:,} in {region.label}, which has {region.size:,} bytes."
+            return (
+                f"The address is {address:#x}, "
+                f"which is {'near null' if address < 1 << 20 else 'in no array'}."
+            )
+        return (
+            f"That is offset {address - region.start:,} in {region.label}, "
+            f"which has {region.size:,} bytes."
+        )
 
 
 def relevant(reports: Sequence[Reported]) -> Iterator[Reported]:

@@ -77,7 +77,9 @@ def summing_error(arithmetic: Arithmetic, sums: Sums) -> torch.Tensor:
     steps = (math.sqrt(count) + 2) * sums.magnitude + drift * sums.exact.abs()
     if arithmetic.is_fp8:
         run = count if arithmetic.is_fast else min(count, _FP8_PROMOTED)
-        return _FLOAT32 * steps + _FP8_SUM * (1 + run / _FP8_BLOCK / 2) * sums.magnitude
+        # Each term loses half a unit of the sum so far, which on average is half the last sum.
+        truncation = (1 + run / _FP8_BLOCK / 2) * sums.magnitude + run / 4 * sums.exact.abs()
+        return _FLOAT32 * steps + _FP8_SUM * truncation
     if arithmetic.sums_in == torch.float16:
         return _unit(torch.float16) * math.sqrt(count) * (sums.exact.abs() + 4 * sums.spread)
     return _unit(arithmetic.sums_in) * steps

@@ -331,7 +331,10 @@ def test_a_toolkit_that_release_installed_is_used(site, cuda13, tmp_path, monkey
 
 
 def test_a_kernel_is_shown_by_its_own_name(run_time, tmp_path):
-    source = "template <int N> __global__ void fill(int *x) { *x = N; }\ntemplate __global__ void fill<8>(int *);"
+    source = (
+        "template <int N> __global__ void fill(int *x) { *x = N; }\n"
+        "template __global__ void fill<8>(int *);"
+    )
     path = write_files(tmp_path, {"k.cu": source}) / "k.cu"
     assert (
         "fill<8> " in archfit_cli("compile", path, "--gpu=A100", "--python", run_time.prefix).stdout

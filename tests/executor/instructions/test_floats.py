@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support.kernels.instructions import clamped, value_of
 from support.kernels.float_formats import FORMATS, Format
+from support.kernels.instructions import clamped, value_of
 
 MODES = ("rn", "rz", "rm", "rp")
 F32 = FORMATS["f32"]
@@ -36,7 +36,7 @@ def exactly(name, mode, *numbers):
         rough = float(OPERATIONS[name](*signs))
         if is_special or name in ("mul", "div"):
             return rough
-        # A sum of zero is negative only if both terms are, or when rounding down unless both are not.
+        # A sum of zero is negative if both terms are, or when rounding down if either is.
         terms = (
             [signs[0] * signs[1], signs[2]]
             if name == "fma"

@@ -213,7 +213,10 @@ def test_one_form(instructions, code, result, operands, function):
 
 @pytest.mark.parametrize(("name", "function"), [("add", operator.add), ("sub", operator.sub)])
 def test_a_carry_joins_two_halves(instructions, name, function):
-    code = f"{{ .reg .b32 x<4>; mov.b64 {{x0, x1}}, a; mov.b64 {{x2, x3}}, b; {name}.cc.u32 x0, x0, x2; {name}c.u32 x1, x1, x3; mov.b64 d, {{x0, x1}}; }} mov.b64 d, d"
+    code = (
+        f"{{ .reg .b32 x<4>; mov.b64 {{x0, x1}}, a; mov.b64 {{x2, x3}}, b; {name}.cc.u32 x0, x0, "
+        f"x2; {name}c.u32 x1, x1, x3; mov.b64 d, {{x0, x1}}; }} mov.b64 d, d"
+    )
     instructions.check(code, "u64", "u64 u64", function)
 
 

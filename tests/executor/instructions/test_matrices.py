@@ -115,12 +115,15 @@ def test_wmma(launch, shape, factor, dtype, total, total_dtype):
 
 
 def test_sparse_mma(launch):
-    source = """__global__ void k(const unsigned *a, const unsigned *b, const unsigned short *e, float *c) {
+    source = """__global__ void k(const unsigned *a, const unsigned *b, const unsigned short *e,
+      float *c) {
       int g = threadIdx.x / 4, t = threadIdx.x % 4;
       a += g * 4 + t, b += g * 8 + t, c += g * 8 + 2 * t;
-      asm("mma.sp.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6,%7}, {%0,%1,%2,%3}, %8, 2;"
+      asm("mma.sp.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+          "{%0,%1,%2,%3}, {%4,%5}, {%6,%7}, {%0,%1,%2,%3}, %8, 2;"
           : "+f"(c[0]), "+f"(c[1]), "+f"(c[64]), "+f"(c[65])
-          : "r"(a[0]), "r"(a[32]), "r"(b[0]), "r"(b[4]), "r"(t == 2 ? e[g] | e[g + 8] << 16 : 0x44444444)); }"""
+          : "r"(a[0]), "r"(a[32]), "r"(b[0]), "r"(b[4]), "r"(t == 2 ? e[g] | e[g + 8] << 16
+            : 0x44444444)); }"""
     kept = np.sort(
         np.random.default_rng(0).permuted(np.tile(np.arange(4), (16, 4, 1)), axis=2)[..., :2]
     )
@@ -145,9 +148,11 @@ def test_ldmatrix_and_stmatrix(launch, load, store, seed):
       unsigned a, b, c, d, row = __cvta_generic_to_shared(rows + threadIdx.x);
       rows[threadIdx.x] = x[threadIdx.x];
       __syncwarp();
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4{load}.shared.b16 {{%0,%1,%2,%3}}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(row) : "memory");
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4{load}.shared.b16 {{%0,%1,%2,%3}}, [%4];"
+        : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(row) : "memory");
       asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(d));
-      asm volatile("stmatrix.sync.aligned.m8n8.x4{store}.shared.b16 [%4], {{%0,%1,%2,%3}};" :: "r"(b), "r"(a), "r"(c), "r"(d), "r"(row) : "memory");
+      asm volatile("stmatrix.sync.aligned.m8n8.x4{store}.shared.b16 [%4], {{%0,%1,%2,%3}};"
+        :: "r"(b), "r"(a), "r"(c), "r"(d), "r"(row) : "memory");
       __syncwarp();
       x[threadIdx.x] = rows[threadIdx.x]; }}"""
     x = np.random.default_rng(seed).integers(0, 2**16, (4, 8, 8), np.uint16)
@@ -163,7 +168,8 @@ def test_a_copy_arrives_only_at_its_wait(launch, checks):
       volatile int *now = slots;
       now[0] = now[1] = 0;
       for (int i = 0; i < 2; i++)
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4; cp.async.commit_group;" :: "r"((unsigned)__cvta_generic_to_shared(slots + i)), "l"(from + i) : "memory");
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4; cp.async.commit_group;"
+          :: "r"((unsigned)__cvta_generic_to_shared(slots + i)), "l"(from + i) : "memory");
       asm volatile("cp.async.wait_group 1;" ::: "memory");
       seen[0] = now[0], seen[1] = now[1];
       asm volatile("cp.async.wait_group 0;" ::: "memory");
@@ -171,23 +177,29 @@ def test_a_copy_arrives_only_at_its_wait(launch, checks):
     seen = np.zeros(3, np.int32)
     result = launch(source, "k", 1, 1, [np.int32([5, 6]), seen], checks=checks, gpu="sm_87")
     assert seen.tolist() == [5, 0, 6]
-    assert [(f.severity, f.line) for f in result.findings] == [("error", 8)] * checks
+    assert [(f.severity, f.evidence[0][:7]) for f in result.findings] == [
+        ("error", "seen[0]")
+    ] * checks
 
 
 TMA = """#include <cuda/barrier>
 struct alignas(64) Map { char bytes[128]; };
 namespace copies = cuda::device::experimental;
-__global__ void k(const __grid_constant__ Map from, const __grid_constant__ Map to, int x, int y, int *raw) {
+__global__ void k(const __grid_constant__ Map from, const __grid_constant__ Map to, int x, int y,
+  int *raw) {
   __shared__ alignas(1024) int tile[8 * 32];
   #pragma nv_diag_suppress static_var_with_dynamic_init
   __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
   if (threadIdx.x == 0) init(&barrier, blockDim.x);
   __syncthreads();
-  if (threadIdx.x == 0) copies::cp_async_bulk_tensor_2d_global_to_shared(tile, (const CUtensorMap *)&from, x, y, barrier);
-  barrier.wait(threadIdx.x ? barrier.arrive() : cuda::device::barrier_arrive_tx(barrier, 1, sizeof tile));
+  if (threadIdx.x == 0) copies::cp_async_bulk_tensor_2d_global_to_shared(tile,
+    (const CUtensorMap *)&from, x, y, barrier);
+  barrier.wait(threadIdx.x ? barrier.arrive()
+    : cuda::device::barrier_arrive_tx(barrier, 1, sizeof tile));
   raw[threadIdx.x] = tile[threadIdx.x]++;
   __syncthreads();
-  if (threadIdx.x == 0) copies::cp_async_bulk_tensor_2d_shared_to_global((const CUtensorMap *)&to, x, y, tile);
+  if (threadIdx.x == 0) copies::cp_async_bulk_tensor_2d_shared_to_global((const CUtensorMap *)&to,
+    x, y, tile);
 }"""
 
 

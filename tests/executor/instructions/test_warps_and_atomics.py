@@ -23,7 +23,7 @@ def members(mask):
 
 
 def in_two_groups(instructions, code, results, values, mask):
-    """Run a warp operation with ``b`` as the mask of each lane's own group: ``mask`` or the rest."""
+    """Run a warp operation with ``b`` as each lane's own group: ``mask``, or the other lanes."""
     groups = [mask if mask >> lane & 1 else ~mask % 2**32 for lane in LANES]
     return instructions.run(
         code, results, "u32 u32", list(zip(values, groups, strict=True)), 32
@@ -148,7 +148,8 @@ def test_compare_and_swap(instructions):
 def test_atomics_from_all_cores_lose_nothing(launch):
     source = """#include <cuda_fp16.h>
     __global__ void k(int *count, double *sum, __half *small) {
-      atomicAdd(count, 1); atomicAdd(sum, 0.5); if (threadIdx.x == 0) atomicAdd(small, __float2half(1)); }"""
+      atomicAdd(count, 1); atomicAdd(sum, 0.5);
+        if (threadIdx.x == 0) atomicAdd(small, __float2half(1)); }"""
     count, total, small = np.zeros(1, np.int32), np.zeros(1), np.zeros(1, np.float16)
     assert launch(source, "k", 2000, 256, [count, total, small], is_exact=True)
     assert (count[0], total[0], small[0]) == (512_000, 256_000, 2000)

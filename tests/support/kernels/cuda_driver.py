@@ -23,7 +23,8 @@ class Driver:
         self._call("cuDeviceGet", byref(self._device), 0)
         self._call("cuDevicePrimaryCtxRetain", byref(context), self._device)
         self._call("cuCtxSetCurrent", context)
-        self.arch = f"sm_{self.attribute(COMPUTE_CAPABILITY_MAJOR)}{self.attribute(COMPUTE_CAPABILITY_MINOR)}"
+        major, minor = map(self.attribute, (COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR))
+        self.arch = f"sm_{major}{minor}"
 
     def attribute(self, number):
         value = c_int()

@@ -87,7 +87,8 @@ def kernel_for(code, results, operands, target):
     lines = [
         ".reg .b32 %r<4>; .reg .b64 %slot, %wide;",
         *(declaration for declaration, _ in inputs + outputs),
-        "mov.u32 %r0, %ctaid.x; mov.u32 %r1, %ntid.x; mov.u32 %r2, %tid.x; mad.lo.u32 %r0, %r0, %r1, %r2;",
+        "mov.u32 %r0, %ctaid.x; mov.u32 %r1, %ntid.x; mov.u32 %r2, %tid.x; mad.lo.u32 %r0, "
+        "%r0, %r1, %r2;",
         f"ld.param.u64 %slot, [rows]; mad.wide.u32 %slot, %r0, {8 * len(inputs + outputs)}, %slot;",
         *(line for _, moves in inputs for line in moves),
         f"{code};",

@@ -19,7 +19,8 @@ DTYPES = {
 MMA = """
 __global__ void k(const unsigned *a, const unsigned *b, SUM *c) {
   int g = threadIdx.x / 4, t = threadIdx.x % 4;
-  a += blockIdx.x * 128 + g * 8 + t, b += blockIdx.x * 64 + g * 8 + t, c += blockIdx.x * 128 + g * 8 + 2 * t;
+  a += blockIdx.x * 128 + g * 8 + t, b += blockIdx.x * 64 + g * 8 + t,
+    c += blockIdx.x * 128 + g * 8 + 2 * t;
   asm("mma.sync.aligned.SHAPE {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+REGISTER"(c[0]), "+REGISTER"(c[1]), "+REGISTER"(c[64]), "+REGISTER"(c[65])
       : "r"(a[0]), "r"(a[64]), "r"(a[4]), "r"(a[68]), "r"(b[0]), "r"(b[4]));

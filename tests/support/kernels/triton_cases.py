@@ -1,4 +1,4 @@
-"""Launch Triton kernels as the GPU named on the command line. Tests run this with Triton at hand."""
+"""Launch Triton kernels as the GPU named on the command line. Tests run this as a script."""
 
 import sys
 

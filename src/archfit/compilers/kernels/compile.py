@@ -41,7 +41,7 @@ class CompileRequest:
     """A source and the options to compile it with.
 
     ``dynamic_shared`` maps kernel names to bytes of dynamic shared memory. The key ``""`` applies
-    to all other kernels. With ``for_launch``, each output also gets the code that the executor runs.
+    to all other kernels. With ``for_launch``, each output also gets code for the executor.
     ``instance`` is a template's to compile, such as ``scale<float>``.
     """
 

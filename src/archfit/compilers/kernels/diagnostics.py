@@ -102,6 +102,8 @@ def compiler_fixes(
             *include_fix,
             nvcc.with_remark("nvcc, unlike NVRTC, accepts host code and system headers"),
         )
+    if tool.kind is ToolKind.HIPRTC and "namespace 'std'" in message.text:
+        return (Fix.system("Install ROCm, whose hipcc has the C++ library that hiprtc lacks"),)
     is_core_only = tool.bare or tool.kind is ToolKind.HIPRTC
     if is_core_only and (is_missing or (tool.bare and _UNKNOWN_NAME.search(message.text))):
         sentence = f"Install ROCm, if that name is part of HIP: {tool} has only the core of HIP"

@@ -19,7 +19,8 @@ from archfit.compilers.kernels.source import KernelSource
 
 _TOKEN = re.compile(
     r"""(?P<directive>^[ \t]*\#(?:/\*.*?\*/|\\\r?\n|[^\n])*)
-      | //[^\n]* | /\*.*?\*/ | R"(?P<end>\w*)\(.*?\)(?P=end)" | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])'
+      | //[^\n]* | /\*.*?\*/ | R"(?P<end>\w*)\(.*?\)(?P=end)"
+      | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])'
       | (?P<token>\w+|[][(){};=:,<>])""",
     re.X | re.S | re.M,
 )

@@ -97,7 +97,7 @@ def _merge_known_issues(
     """Insert the known issues among the rules' conclusions, which are in the order of the text."""
     has_ordinary_error = any(c.rank is Rank.NOT_COMPATIBILITY for _, c in explained)
     torch_lacks_code = case.gpu is not None and case.torch_serves(case.gpu)[0] is False
-    possible = [match.conclusion() for match in issues if not match.is_certain]
+    possible = [with_remedy(m.conclusion(), m.symptom, case) for m in issues if not m.is_certain]
     for match in (match for match in issues if match.is_certain):
         conclusion = replace(match.conclusion(), package=match.issue.packages[0])
         conclusion = with_remedy(conclusion, match.symptom, case)

@@ -30,6 +30,11 @@ def index(call: Call) -> Value:
     )
 
 
+@translates(r"wave\.id")
+def wave_index(call: Call) -> Value:
+    return call.builder.runtime("warp_index")
+
+
 @translates(r"(dispatch|implicitarg|kernarg\.segment)\.ptr|wavefrontsize")
 def launch_fact(call: Call) -> int:
     addresses = {

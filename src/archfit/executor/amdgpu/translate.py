@@ -151,7 +151,7 @@ class _Body:
             builder.program.parameters.append(Parameter(value.name[1:], kind, size, offset))
 
     def _write_blocks(self, order: Sequence[str | Loop]) -> None:
-        """Translate the blocks in a wave's order, so that their sites are numbered in that order."""
+        """Translate the blocks in a wave's order, which is then the order of their sites."""
         for item in order:
             if isinstance(item, Loop):
                 self._write_loop(item)

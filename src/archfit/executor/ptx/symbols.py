@@ -110,7 +110,8 @@ class ModuleSymbols:
             text = "".join(f"\\{byte:02X}" for byte in data)
             head = f"[{len(data)} x i8]"
             self.module.parts.append(
-                f'@{symbol} = constant <{{ {head}, {rest} }}> <{{ {head} c"{text}", {rest} zeroinitializer }}>'
+                f'@{symbol} = constant <{{ {head}, {rest} }}> <{{ {head} c"{text}", '
+                f"{rest} zeroinitializer }}>"
             )
 
     def callable_functions(self) -> Iterator[str]:

@@ -82,7 +82,7 @@ Operand = Name | Number | Group | Applied
 
 
 class Declaration(NamedTuple):
-    """A variable or register. ``numbered`` is the count in ``%r<8>``; a 0 in ``shape`` is ``[]``."""
+    """A variable or register. ``numbered`` is the count in ``%r<8>``, and ``[]`` has length 0."""
 
     line: int
     space: str

@@ -6,7 +6,9 @@
 static inline u32 width_of(u32 format) { return format & 255; }
 static inline u32 exponent_width(u32 format) { return format >> 8 & 255; }
 static inline u32 style_of(u32 format) { return format >> 16; }
-static inline u32 mantissa_width(u32 format) { return width_of(format) - 1 - exponent_width(format); }
+static inline u32 mantissa_width(u32 format) {
+  return width_of(format) - 1 - exponent_width(format);
+}
 static inline double power_of_two(s32 exponent) { return DOUBLE_OF((u64)(1023 + exponent) << 52); }
 static inline s32 exponent_of(double x) { return (s32)(BITS_OF(x) >> 52 & 2047) - 1023; }
 
@@ -26,14 +28,16 @@ static inline INLINE double decoded(u64 bits, u32 format) {
   if (style == STYLE_UNSIGNED) return bits;
   if (style == STYLE_SIGNED) return (s64)(bits << (64 - width)) >> (64 - width);
   if (width == 64) return DOUBLE_OF(bits);
-  if (width == 32) return __builtin_bit_cast(float, (u32)bits & (style == STYLE_TF32 ? ~8191u : ~0u));
+  if (width == 32)
+    return __builtin_bit_cast(float, (u32)bits &(style == STYLE_TF32 ? ~8191u : ~0u));
   u32 places = mantissa_width(format), is_negative = bits >> (width - 1) & 1;
   u64 code = bits & ((1ul << (width - 1)) - 1), field = code >> places;
   double size;
   if (style == STYLE_FNUZ && is_negative && !code)
     size = __builtin_nan("");
   else if (code > largest_code(format))
-    size = style == STYLE_IEEE && code == largest_code(format) + 1 ? __builtin_inf() : __builtin_nan("");
+    size = style == STYLE_IEEE && code == largest_code(format) + 1 ? __builtin_inf()
+                                                                   : __builtin_nan("");
   else
     size = (s64)((code & ((1ul << places) - 1)) | (u64)(field != 0) << places) *
            power_of_two((s32)MAX(field, 1) - bias_of(format) - (s32)places);
@@ -60,6 +64,7 @@ static inline INLINE u64 encoded(double x, u32 format, u32 rounding, u32 saturat
     code = ((u64)(exponent + bias_of(format) - 1) << places) + (s64)scaled;
   }
   if (code <= largest_code(format)) return style == STYLE_FNUZ && !code ? 0 : sign | code;
-  if (saturates || !(is_nearest || grows || size == __builtin_inf())) return sign | largest_code(format);
+  if (saturates || !(is_nearest || grows || size == __builtin_inf()))
+    return sign | largest_code(format);
   return style == STYLE_IEEE ? sign | (largest_code(format) + 1) : nan;
 }

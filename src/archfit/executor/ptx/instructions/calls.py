@@ -62,9 +62,8 @@ def _call_directly(op: Operation, function: Function, buffers: Sequence[Value]) 
         and function.name in symbols.functions[: symbols.functions.index(caller) + 1]
     ):
         op.builder.program.is_recursive = True
-    op.builder.line(
-        f"call void {symbols.function_symbol(function.name)}({', '.join(map(str, (WORKER, *buffers)))})"
-    )
+    arguments = ", ".join(map(str, (WORKER, *buffers)))
+    op.builder.line(f"call void {symbols.function_symbol(function.name)}({arguments})")
 
 
 def _call_system(op: Operation, function: Function, buffers: Sequence[Value]) -> None:

@@ -4,7 +4,9 @@
 static inline u64 active(Worker *w, u64 value, u32 site) { return gather(w, value, 0, 0, 0, site); }
 
 // A lane that is not active reads as zero.
-static inline u32 value_in(Worker *w, u64 lanes, u32 lane) { return lanes >> lane & 1 ? lane_values(w)[lane] : 0; }
+static inline u32 value_in(Worker *w, u64 lanes, u32 lane) {
+  return lanes >> lane & 1 ? lane_values(w)[lane] : 0;
+}
 
 INLINE u64 wave_ballot(Worker *w, u32 vote, u32 site) {
   u64 votes = 0;
@@ -51,25 +53,39 @@ static inline s32 dpp_source(s32 lane, u32 control) {
   s32 row = lane & ~15, place = lane & 15, amount = control & 15;
   if (control < 0x100) return (lane & ~3) | (control >> 2 * (lane & 3) & 3);
   switch (control >> 4) {
-    case 0x10: return place + amount < 16 ? lane + amount : -1;
-    case 0x11: return place >= amount ? lane - amount : -1;
-    case 0x12: return row | ((place - amount) & 15);
-    case 0x15: return row | amount;
-    case 0x16: return lane ^ amount;
+    case 0x10:
+      return place + amount < 16 ? lane + amount : -1;
+    case 0x11:
+      return place >= amount ? lane - amount : -1;
+    case 0x12:
+      return row | ((place - amount) & 15);
+    case 0x15:
+      return row | amount;
+    case 0x16:
+      return lane ^ amount;
   }
   switch (control) {
-    case 0x130: return lane < 63 ? lane + 1 : -1;
-    case 0x134: return (lane + 1) & 63;
-    case 0x138: return lane - 1;
-    case 0x13c: return (lane - 1) & 63;
-    case 0x140: return lane ^ 15;
-    case 0x141: return lane ^ 7;
-    case 0x142: return row - 1;
-    default: return lane >= 32 ? 31 : -1;
+    case 0x130:
+      return lane < 63 ? lane + 1 : -1;
+    case 0x134:
+      return (lane + 1) & 63;
+    case 0x138:
+      return lane - 1;
+    case 0x13c:
+      return (lane - 1) & 63;
+    case 0x140:
+      return lane ^ 15;
+    case 0x141:
+      return lane ^ 7;
+    case 0x142:
+      return row - 1;
+    default:
+      return lane >= 32 ? 31 : -1;
   }
 }
 
-INLINE u64 move_by_dpp(Worker *w, u64 old, u64 value, u32 control, u32 rows, u32 banks, u32 gives_zero, u32 site) {
+INLINE u64 move_by_dpp(Worker *w, u64 old, u64 value, u32 control, u32 rows, u32 banks,
+                       u32 gives_zero, u32 site) {
   u64 lanes = active(w, value, site);
   s32 lane = lane_of(w), source = dpp_source(lane, control);
   if (!(rows >> lane / 16 & 1) || !(banks >> (lane / 4 & 3) & 1)) return old;
@@ -78,9 +94,11 @@ INLINE u64 move_by_dpp(Worker *w, u64 old, u64 value, u32 control, u32 rows, u32
 }
 
 // permlane16, and with `crosses` permlanex16, which reads the other row of 16.
-INLINE u64 permute_row(Worker *w, u64 old, u64 value, u32 low, u32 high, u32 gives_zero, u32 crosses, u32 site) {
+INLINE u64 permute_row(Worker *w, u64 old, u64 value, u32 low, u32 high, u32 gives_zero,
+                       u32 crosses, u32 site) {
   u64 lanes = active(w, value, site);
-  u32 lane = lane_of(w), source = ((lane & ~15) ^ crosses * 16) | (((u64)high << 32 | low) >> 4 * (lane & 15) & 15);
+  u32 lane = lane_of(w),
+      source = ((lane & ~15) ^ crosses * 16) | (((u64)high << 32 | low) >> 4 * (lane & 15) & 15);
   return lanes >> source & 1 ? lane_values(w)[source] : gives_zero ? 0 : old;
 }
 
@@ -105,7 +123,10 @@ INLINE u32 permute_amd_bytes(u32 high, u32 low, u32 selectors) {
 }
 
 // Outside its buffer, a load gives zeros and a store does nothing.
-INLINE u8 *buffer_memory(Worker *w, u64 base, u32 offset, u32 extra, u64 limit, u32 size, u32 access, u32 site) {
-  if ((u64)offset + size <= limit) return generic_memory(w, base + offset + extra, size, access & ACCESS_STRONG ? size : 1, access, site);
+INLINE u8 *buffer_memory(Worker *w, u64 base, u32 offset, u32 extra, u64 limit, u32 size,
+                         u32 access, u32 site) {
+  if ((u64)offset + size <= limit)
+    return generic_memory(w, base + offset + extra, size, access & ACCESS_STRONG ? size : 1, access,
+                          site);
   return memset(w->discarded, 0, size);
 }

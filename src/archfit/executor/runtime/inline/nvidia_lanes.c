@@ -9,7 +9,8 @@ INLINE void sync_warp(Worker *w, u32 mask, u32 site) { exchange(w, 0, mask, SYNC
 INLINE u32 active_lanes(Worker *w, u32 site) { return gather(w, 0, 0, 0, VOTE, site); }
 
 // Return the value in the low half, and whether the source lane was in range in the high half.
-INLINE u64 shuffle(Worker *w, u32 mode, u32 value, u32 b, u32 c, u32 mask, u32 is_masked, u32 site) {
+INLINE u64 shuffle(Worker *w, u32 mode, u32 value, u32 b, u32 c, u32 mask, u32 is_masked,
+                   u32 site) {
   u64 lanes = gather(w, value, mask, is_masked, SHUFFLE, site);
   s32 lane = lane_of(w), amount = b & 31, segment = c >> 8 & 31;
   s32 limit = (lane & segment) | (c & 31 & ~segment);
@@ -43,14 +44,29 @@ INLINE u32 reduce_warp(Worker *w, u32 operation, u32 value, u32 mask, u32 site) 
   FOR_EACH_LANE(lane, lanes & ~(1ul << lane_of(w))) {
     u32 other = lane_values(w)[lane];
     switch (operation) {
-      case SUM: value += other; break;
-      case AND: value &= other; break;
-      case OR: value |= other; break;
-      case XOR: value ^= other; break;
-      case UNSIGNED_MIN: value = MIN(value, other); break;
-      case UNSIGNED_MAX: value = MAX(value, other); break;
-      case SIGNED_MIN: value = MIN((s32)value, (s32)other); break;
-      default: value = MAX((s32)value, (s32)other);
+      case SUM:
+        value += other;
+        break;
+      case AND:
+        value &= other;
+        break;
+      case OR:
+        value |= other;
+        break;
+      case XOR:
+        value ^= other;
+        break;
+      case UNSIGNED_MIN:
+        value = MIN(value, other);
+        break;
+      case UNSIGNED_MAX:
+        value = MAX(value, other);
+        break;
+      case SIGNED_MIN:
+        value = MIN((s32)value, (s32)other);
+        break;
+      default:
+        value = MAX((s32)value, (s32)other);
     }
   }
   return value;

@@ -34,12 +34,14 @@ INLINE u8 *generic_memory(Worker *w, u64 address, u32 size, u32 alignment, u32 a
   return move_window(w, address, size, alignment, access, site);
 }
 
-INLINE u8 *checked_shared_memory(Worker *w, u32 address, u32 size, u32 alignment, u32 access, u32 site) {
+INLINE u8 *checked_shared_memory(Worker *w, u32 address, u32 size, u32 alignment, u32 access,
+                                 u32 site) {
   u32 is_usual = size <= 16 && !(size & (size - 1)) && !(access & ACCESS_STRONG);
   if (is_usual && LIKELY(!(address & (-SHARED_LIMIT | (MAX(alignment, MIN(size, 4)) - 1))))) {
     u32 *stamps = w->readable_at + address / 4, is_readable = access == ACCESS_READ;
     for (u32 i = 0; 4 * i < size; i++)
-      is_readable = is_readable && (stamps[i] == stamp_for_block(w) || stamps[i] == stamp_for_warp(w));
+      is_readable =
+          is_readable && (stamps[i] == stamp_for_block(w) || stamps[i] == stamp_for_warp(w));
     if (LIKELY(is_readable)) return w->shared + address;
     if (size == 4) return locate_shared_word(w, address, access, site);
   }
@@ -52,16 +54,20 @@ INLINE u8 *unchecked_shared_memory(Worker *w, u32 address, s32 offset) {
   return (u8 *)w + __builtin_offsetof(Worker, shared) + ((s32)(address << 12) >> 12) + offset;
 }
 
-INLINE u8 *checked_local_memory(Worker *w, u64 address, u32 size, u32 alignment, u32 access, u32 site) {
+INLINE u8 *checked_local_memory(Worker *w, u64 address, u32 size, u32 alignment, u32 access,
+                                u32 site) {
   u64 top = w->current->local_top;
   if (LIKELY(address < top && size <= top - address && !(address & (alignment - 1))))
     return local_memory(w) + address;
-  return locate_aligned(w, LOCAL_BASE + (s32)address + (address + (1ul << 31) >> 32 != 0) * (1ul << 40), size,
-                        alignment, access, site);
+  return locate_aligned(
+      w, LOCAL_BASE + (s32)address + (address + (1ul << 31) >> 32 != 0) * (1ul << 40), size,
+      alignment, access, site);
 }
 
 INLINE u64 local_top(Worker *w) { return w->current->local_top; }
-INLINE void set_local_top(Worker *w, u64 top) { w->current->local_top = MIN(top, w->launch.local_size); }
+INLINE void set_local_top(Worker *w, u64 top) {
+  w->current->local_top = MIN(top, w->launch.local_size);
+}
 
 INLINE u64 allocate_local(Worker *w, u64 size, u64 alignment, u32 site) {
   u64 start = (w->current->local_top + alignment - 1) & -alignment, limit = w->launch.local_size;

@@ -9,7 +9,8 @@ enum { MAX_PENDING_COPIES = 4096 };
 static void finish_copies(Worker *w, u32 count) {
   ThreadExtras *own = &w->extras[w->current->id];
   for (Copy *copy = own->copies; copy < own->copies + count; copy++)
-    memcpy(locate(w, SHARED_BASE + copy->address, copy->size, ACCESS_WRITE, copy->site), copy->data, copy->size);
+    memcpy(locate(w, SHARED_BASE + copy->address, copy->size, ACCESS_WRITE, copy->site), copy->data,
+           copy->size);
   own->copy_count -= count;
   if (count) __builtin_memmove(own->copies, own->copies + count, own->copy_count * sizeof(Copy));
 }
@@ -28,7 +29,9 @@ void start_copy(Worker *w, u64 to, u64 from, u32 size, u32 source_size, u32 site
   Copy copy = {to - SHARED_BASE, size, site, own->committed_groups};
   source_size = MIN(source_size, size);
   if (source_size)
-    memcpy(copy.data, locate_aligned(w, from, source_size, size, ACCESS_READ | ACCESS_GLOBAL_ONLY, site), source_size);
+    memcpy(copy.data,
+           locate_aligned(w, from, source_size, size, ACCESS_READ | ACCESS_GLOBAL_ONLY, site),
+           source_size);
   if (to - SHARED_BASE >= w->shared_end || copy.address + size > w->shared_end)
     fail_access(w, FAULT_OUT_OF_BOUNDS, to, size, ACCESS_WRITE, site);
   if (to % size) fail_access(w, FAULT_MISALIGNED, to, size, ACCESS_WRITE, site);
@@ -42,7 +45,8 @@ void commit_copies(Worker *w) { w->extras[w->current->id].committed_groups++; }
 void wait_for_copies(Worker *w, u32 kept) {
   ThreadExtras *own = &w->extras[w->current->id];
   u32 count = 0;
-  while (count < own->copy_count && own->committed_groups - own->copies[count].group > kept) count++;
+  while (count < own->copy_count && own->committed_groups - own->copies[count].group > kept)
+    count++;
   finish_copies(w, count);
 }
 
@@ -54,7 +58,8 @@ typedef struct {
 // An mbarrier is not data, so its accesses are not tracked.
 static Mbarrier *place_of_mbarrier(Worker *w, u64 address, u32 site) {
   if (address % 8) fail_access(w, FAULT_MISALIGNED, address, 8, ACCESS_WRITE, site);
-  if (address - SHARED_BASE >= (w->shared_end & -8)) fail_access(w, FAULT_OUT_OF_BOUNDS, address, 8, ACCESS_WRITE, site);
+  if (address - SHARED_BASE >= (w->shared_end & -8))
+    fail_access(w, FAULT_OUT_OF_BOUNDS, address, 8, ACCESS_WRITE, site);
   return (Mbarrier *)(w->shared + (address - SHARED_BASE));
 }
 
@@ -68,15 +73,19 @@ static Clock *clock_of(Worker *w, u64 address) { return &w->mbarrier_clocks[addr
 
 static void advance(Worker *w, Mbarrier *barrier, u64 address) {
   if (w->launch.checks) release_to(w, clock_of(w, address));
-  if (!barrier->pending && !barrier->bytes) barrier->phase ^= 1, barrier->pending = barrier->expected;
+  if (!barrier->pending && !barrier->bytes)
+    barrier->phase ^= 1, barrier->pending = barrier->expected;
 }
 
 void init_mbarrier(Worker *w, u64 address, u32 count, u32 site) {
   if (!count || count >= 1 << 20) fail(w, FAULT_BAD_BARRIER, site);
-  *place_of_mbarrier(w, address, site) = (Mbarrier){.is_valid = 1, .expected = count, .pending = count};
+  *place_of_mbarrier(w, address, site) =
+      (Mbarrier){.is_valid = 1, .expected = count, .pending = count};
 }
 
-void invalidate_mbarrier(Worker *w, u64 address, u32 site) { *place_of_mbarrier(w, address, site) = (Mbarrier){0}; }
+void invalidate_mbarrier(Worker *w, u64 address, u32 site) {
+  *place_of_mbarrier(w, address, site) = (Mbarrier){0};
+}
 
 // A negative count of bytes announces a transaction.
 void complete_transaction(Worker *w, u64 address, s32 bytes, u32 site) {

@@ -4,7 +4,9 @@
 // NVIDIA's lanes can run apart, as they must if one waits for another. They do after this long.
 enum { PATIENCE_IN_ROUNDS = 256 };
 
-static u32 warp_count(Worker *w) { return (w->thread_count + w->launch.warp_size - 1) >> w->warp_shift; }
+static u32 warp_count(Worker *w) {
+  return (w->thread_count + w->launch.warp_size - 1) >> w->warp_shift;
+}
 
 static void release_barrier(Worker *w, Barrier *barrier) {
   u32 is_for_all = barrier->is_for_block;
@@ -51,7 +53,8 @@ static inline Barrier *join_block(Worker *w, u32 number, u32 is_aligned, u32 sit
   if (number >= NAMED_BARRIERS) fail(w, FAULT_BAD_BARRIER, site);
   Barrier *barrier = &w->barriers[number];
   if (!barrier->arrived++) open_barrier(w, barrier, 1, site);
-  if (barrier->site != site && is_aligned && w->launch.checks) fail_at_another_barrier(w, barrier, site);
+  if (barrier->site != site && is_aligned && w->launch.checks)
+    fail_at_another_barrier(w, barrier, site);
   barrier->waiting[warp_of(w)] |= 1ul << lane_of(w);
   w->current->site = site;
   w->current->last_store = ~0u;
@@ -153,7 +156,8 @@ static void release_exchanges(Worker *w, u32 number) {
     u32 agree = (warp->syncing & group) == group;
     if (agree)
       FOR_EACH_LANE(lane, group)
-        agree &= (lanes[lane].mask & warp->live) == group && lanes[lane].operation == first->operation;
+        agree &=
+            (lanes[lane].mask & warp->live) == group && lanes[lane].operation == first->operation;
     if (!agree) continue;
     release_lanes(w, number, group);
     pending &= ~group | (pending & -pending);

@@ -7,7 +7,9 @@ void fail_access(Worker *w, u32 fault, u64 address, u64 size, u32 access, u32 si
   if (fault < FAULT_RACE) abandon_block(w);
 }
 
-static u32 fits(u64 offset, u64 size, u64 limit) { return offset <= limit && size <= limit - offset; }
+static u32 fits(u64 offset, u64 size, u64 limit) {
+  return offset <= limit && size <= limit - offset;
+}
 
 static Region *find_region(Worker *w, u64 address, u64 size, u32 access, u32 site) {
   Region *region = w->launch.regions;
@@ -58,7 +60,8 @@ u8 *move_window(Worker *w, u64 address, u32 size, u32 alignment, u32 access, u32
     start = (region->start + alignment - 1) & -(u64)alignment, end = region->start + region->size;
   }
   if (start + size <= end)
-    w->windows[site] = (Window){start, (end - size - start) / alignment + 1, host - (address - start)};
+    w->windows[site] =
+        (Window){start, (end - size - start) / alignment + 1, host - (address - start)};
   return host;
 }
 
@@ -80,7 +83,8 @@ void fill_memory(Worker *w, u64 to, u32 byte, u64 size, u32 site) {
   }
 }
 
-// malloc in a kernel. Freed memory is not used again, so a full heap proves nothing about the GPU's.
+// malloc in a kernel. Freed memory is not used again, so a full heap proves nothing about the
+// GPU's.
 u64 allocate_on_heap(Worker *w, u64 size, u32 site) {
   if (size > HEAP_SIZE) return 0;
   u64 start = __atomic_fetch_add(&w->shared_launch->heap_used, (size + 15) & -16, __ATOMIC_RELAXED);

@@ -27,7 +27,8 @@ static u64 next_argument(Printer *p, u32 size) {
 
 static void read_string(Worker *w, char *text, u64 limit, u64 address, u32 site) {
   u64 length = 0;
-  while (address && length + 1 < limit && (text[length] = *locate(w, address + length, 1, ACCESS_READ, site)))
+  while (address && length + 1 < limit &&
+         (text[length] = *locate(w, address + length, 1, ACCESS_READ, site)))
     length++;
   text[length] = 0;
 }
@@ -105,12 +106,14 @@ void hip_begin_printf(Worker *w) { w->extras[w->current->id].print_count = 0; }
 
 void hip_append(Worker *w, u64 value, u32 is_present) {
   ThreadExtras *own = &w->extras[w->current->id];
-  if (is_present && own->print_count < sizeof own->printed / 8) own->printed[own->print_count++] = value;
+  if (is_present && own->print_count < sizeof own->printed / 8)
+    own->printed[own->print_count++] = value;
 }
 
 void hip_end_printf(Worker *w, u32 destination, u32 is_last, u32 site) {
   ThreadExtras *own = &w->extras[w->current->id];
   if (!is_last || !own->print_count) return;
-  Printer printer = {.worker = w, .site = site, .slots = own->printed + 1, .end = own->printed + own->print_count};
+  Printer printer = {
+      .worker = w, .site = site, .slots = own->printed + 1, .end = own->printed + own->print_count};
   print(&printer, own->printed[0], destination);
 }

@@ -81,7 +81,8 @@ static void add_truncated(const Product *p, const double *restrict a, const doub
   }
 }
 
-static void add_row(const Product *p, const double *restrict a, const double *restrict b, double *restrict c) {
+static void add_row(const Product *p, const double *restrict a, const double *restrict b,
+                    double *restrict c) {
   u32 n = p->n, is_double = width_of(p->d_format) == 64;
   for (u32 i = 0; i < p->k; i++, b += n)
     if (p->summing == SUMMING_XOR)
@@ -97,7 +98,8 @@ static void multiply(Worker *w, const Product *p) {
   u32 n = p->n, k = p->k, block = p->block << p->is_sparse;
   if (p->summing == SUMMING_TRUNCATED) {
     s32 least = 1 - bias_of(p->b_format);
-    for (u32 i = 0; i < p->batches * k * n; i++) w->b_exponents[i] = stored_exponent(w->b[i], least);
+    for (u32 i = 0; i < p->batches * k * n; i++)
+      w->b_exponents[i] = stored_exponent(w->b[i], least);
   }
   for (u32 row = 0; row < p->batches * p->m; row++) {
     u32 first = row / p->m * k * n;
@@ -142,8 +144,8 @@ void multiply_registers(Worker *w, const Product *p, u8 *operands, u32 selector,
 }
 
 // Read `rows` rows of depth `k` from the tile that a wgmma descriptor gives, starting at `first`.
-static void unpack_tile(Worker *w, double *matrix, u32 row_step, u32 k_step, u64 descriptor, u32 first,
-                        u32 rows, u32 k, u32 format, u32 is_transposed, u32 site) {
+static void unpack_tile(Worker *w, double *matrix, u32 row_step, u32 k_step, u64 descriptor,
+                        u32 first, u32 rows, u32 k, u32 format, u32 is_transposed, u32 site) {
   u32 start = (descriptor & 0x3fff) << 4, leading = (descriptor >> 16 & 0x3fff) << 4;
   u32 stride = (descriptor >> 32 & 0x3fff) << 4, mode = descriptor >> 62;
   u32 span = mode ? 256 >> mode : 16, size = width_of(format) / 8, count = 16 / size;
@@ -151,7 +153,8 @@ static void unpack_tile(Worker *w, double *matrix, u32 row_step, u32 k_step, u64
   // Memory holds chunks of 16 bytes, which run along k unless the tile is transposed.
   for (u32 row = 0; row < rows; row += is_transposed ? count : 1)
     for (u32 i = 0; i < k; i += is_transposed ? 1 : count) {
-      u32 across = is_transposed ? i : first + row, along = (is_transposed ? first + row : i) * size;
+      u32 across = is_transposed ? i : first + row,
+          along = (is_transposed ? first + row : i) * size;
       u32 swaps = is_transposed && !mode;
       u32 offset = across % 8 * span + across / 8 * (swaps ? leading : stride) + along % span +
                    along / span * (swaps ? stride : leading);
@@ -163,13 +166,14 @@ static void unpack_tile(Worker *w, double *matrix, u32 row_step, u32 k_step, u64
 }
 
 // One warp's 16 rows of a wgmma. A is in registers if the Product has a table for it.
-void multiply_tiles(Worker *w, const Product *p, u8 *operands, u64 a, u64 b, u32 adds_c, u32 negates,
-                    u32 transposes_a, u32 transposes_b, u32 site) {
+void multiply_tiles(Worker *w, const Product *p, u8 *operands, u64 a, u64 b, u32 adds_c,
+                    u32 negates, u32 transposes_a, u32 transposes_b, u32 site) {
   if (lead_whole_warp(w, (u64)operands, site)) {
     if (p->a_count)
       unpack(w, w->a, p->k, 1, p->a_places, p->a_count, p->a_format, OPERAND_A);
     else
-      unpack_tile(w, w->a, p->k, 1, a, warp_of(w) % 4 * 16, 16, p->k, p->a_format, transposes_a, site);
+      unpack_tile(w, w->a, p->k, 1, a, warp_of(w) % 4 * 16, 16, p->k, p->a_format, transposes_a,
+                  site);
     unpack_tile(w, w->b, 1, p->n, b, 0, p->n, p->k, p->b_format, transposes_b, site);
     if (adds_c)
       unpack(w, w->c, p->n, 1, p->c_places, p->c_count, p->c_format, OPERAND_C);

@@ -12,13 +12,26 @@ double round_directed(u32 operation, u32 rounding, double a, double b, double c)
   __builtin_set_flt_rounds(rounding == ROUNDING_ZERO ? 0 : rounding == ROUNDING_UP ? 2 : 3);
   u64 bits = BITS_OF(x);
   switch (operation) {
-    case ADD: result = x + y; break;
-    case MULTIPLY: result = x * y; break;
-    case FUSED: result = __builtin_fma(x, y, z); break;
-    case DIVIDE: result = x / y; break;
-    case SQUARE_ROOT: result = __builtin_sqrt(x); break;
-    case FROM_SIGNED: result = (s64)bits; break;
-    default: x = (s64)(bits >> 32), y = (s64)(u32)bits, result = x * 0x1p32 + y;
+    case ADD:
+      result = x + y;
+      break;
+    case MULTIPLY:
+      result = x * y;
+      break;
+    case FUSED:
+      result = __builtin_fma(x, y, z);
+      break;
+    case DIVIDE:
+      result = x / y;
+      break;
+    case SQUARE_ROOT:
+      result = __builtin_sqrt(x);
+      break;
+    case FROM_SIGNED:
+      result = (s64)bits;
+      break;
+    default:
+      x = (s64)(bits >> 32), y = (s64)(u32)bits, result = x * 0x1p32 + y;
   }
   __builtin_set_flt_rounds(1);
   return result;

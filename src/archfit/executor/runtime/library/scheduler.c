@@ -53,7 +53,8 @@ void yield(Worker *w) {
 // A block may be waiting for an earlier one on another core, which has its own limit.
 static u32 is_earliest_block(Worker *w) {
   for (u32 i = 0; i < __atomic_load_n(&w->shared_launch->worker_count, __ATOMIC_RELAXED); i++)
-    if (__atomic_load_n(&w->shared_launch->running[i], __ATOMIC_RELAXED) - 1 < w->block_number) return 0;
+    if (__atomic_load_n(&w->shared_launch->running[i], __ATOMIC_RELAXED) - 1 < w->block_number)
+      return 0;
   return 1;
 }
 
@@ -189,7 +190,8 @@ static void prepare(Worker *w, Launch *launch, u8 *stacks) {
 // Run blocks until none is left. They are claimed in order, so a block may wait for earlier ones.
 static void run_blocks(Worker *w) {
   Launch *launch = w->shared_launch;
-  u64 total = (u64)launch->grid[0] * launch->grid[1] * launch->grid[2], claim = launch->blocks_per_claim;
+  u64 total = (u64)launch->grid[0] * launch->grid[1] * launch->grid[2],
+      claim = launch->blocks_per_claim;
   u64 *running = &launch->running[__atomic_fetch_add(&launch->worker_count, 1, __ATOMIC_RELAXED)];
   while (!w->has_failed && !__atomic_load_n(&launch->stop, __ATOMIC_RELAXED)) {
     u64 first = __atomic_fetch_add(&launch->next_block, claim, __ATOMIC_RELAXED);

@@ -16,7 +16,8 @@ void prepare_shadow(Worker *w) {
   // A larger block may have left these, and the inline check does not know the size.
   for (u32 word = 0; word < SHARED_WORDS && w->first_states[word].is_touched; word++)
     w->readable_at[word] = w->first_states[word].is_touched = 0;
-  for (u32 word = 0; word < (w->shared_end + 3) / 4; word++) w->first_states[word] = (WordState){.is_touched = 1};
+  for (u32 word = 0; word < (w->shared_end + 3) / 4; word++)
+    w->first_states[word] = (WordState){.is_touched = 1};
   for (u32 i = 0; i < count; i++)
     for (u32 byte = ranges[2 * i]; byte < ranges[2 * i + 1]; byte++)
       w->first_states[byte / 4].valid |= 1 << byte % 4;
@@ -37,7 +38,8 @@ void reset_shadow(Worker *w) {
 
 static inline u32 is_complete(Worker *w, Touch earlier, Touch later) {
   return earlier.time < w->block_time || earlier.thread == later.thread ||
-         earlier.time < w->known[later.thread >> w->warp_shift].of_warp[earlier.thread >> w->warp_shift];
+         earlier.time <
+             w->known[later.thread >> w->warp_shift].of_warp[earlier.thread >> w->warp_shift];
 }
 
 static COLD void report_race(Worker *w, Touch earlier, Touch later, u32 address, u32 access) {
@@ -105,14 +107,16 @@ static inline u32 track_read(Worker *w, History *history, Touch touch, u32 addre
   Touch *reads = history->reads;
   if (is_complete(w, reads[0], touch)) return reads[0] = touch, 0;
   u32 first_warp = reads[0].thread >> w->warp_shift;
-  if (is_complete(w, reads[1], touch) || reads[1].thread >> w->warp_shift == first_warp) reads[1] = touch;
+  if (is_complete(w, reads[1], touch) || reads[1].thread >> w->warp_shift == first_warp)
+    reads[1] = touch;
   if (history->write.time >= w->block_time) return 0;
   return reads[1].thread >> w->warp_shift == first_warp ? stamp_for_warp(w) : stamp_for_block(w);
 }
 
 static COLD u32 is_any_initialised(Worker *w, u32 start, u32 end) {
   u32 bytes = 0;
-  for (u32 word = start / 4; 4 * word < end; word++) bytes |= w->states[word].initialised & bytes_in_word(word, start, end);
+  for (u32 word = start / 4; 4 * word < end; word++)
+    bytes |= w->states[word].initialised & bytes_in_word(word, start, end);
   return bytes;
 }
 
@@ -129,9 +133,11 @@ void track_shared(Worker *w, u32 address, u32 size, u32 access, u32 site) {
   for (u32 word = address / 4; 4 * word < end; word++) {
     WordState *state = &w->states[word];
     u32 bytes = bytes_in_word(word, address, end), stamp = bytes == 15 ? stamp_for_block(w) : 0;
-    if (bytes & ~state->valid) fail_access(w, FAULT_OUT_OF_BOUNDS, SHARED_BASE + address, size, access, site);
+    if (bytes & ~state->valid)
+      fail_access(w, FAULT_OUT_OF_BOUNDS, SHARED_BASE + address, size, access, site);
     if (access & ACCESS_READ && bytes & ~state->initialised) {
-      u32 fault = is_any_initialised(w, address, end) ? FAULT_PARTLY_INITIALISED : FAULT_UNINITIALISED;
+      u32 fault =
+          is_any_initialised(w, address, end) ? FAULT_PARTLY_INITIALISED : FAULT_UNINITIALISED;
       fail_access(w, fault, SHARED_BASE + address, size, access, site);
       stamp = 0;
     }
@@ -146,7 +152,8 @@ void track_shared(Worker *w, u32 address, u32 size, u32 access, u32 site) {
     }
     if (stamp) w->readable_at[word] = stamp;
   }
-  if (access & ACCESS_WRITE) w->last_write.address = address, w->last_write.size = size, w->last_write.touch = touch;
+  if (access & ACCESS_WRITE)
+    w->last_write.address = address, w->last_write.size = size, w->last_write.touch = touch;
 }
 
 // The usual case of track_shared: a plain access to a whole word that has one history.

@@ -23,16 +23,36 @@ void replace_in_tensor_map(Worker *w, u64 address, u32 field, u32 axis, u64 valu
   read_map(w, &map, address, site);
   if (axis > (field == STRIDE ? 3 : 4)) fail(w, FAULT_BAD_TENSOR_MAP, site);
   switch (field) {
-    case ADDRESS: map.address = value; break;
-    case RANK: map.last_axis = value; break;
-    case BOX: map.box[axis] = value; break;
-    case SIZE: map.sizes[axis] = value; break;
-    case STRIDE: map.strides[axis] = value; break;
-    case STEP: map.steps[axis] = value; break;
-    case TYPE: map.type = value; break;
-    case INTERLEAVE: map.interleave = value; break;
-    case SWIZZLE: map.swizzle = value; break;
-    case FILL: map.fill = value; break;
+    case ADDRESS:
+      map.address = value;
+      break;
+    case RANK:
+      map.last_axis = value;
+      break;
+    case BOX:
+      map.box[axis] = value;
+      break;
+    case SIZE:
+      map.sizes[axis] = value;
+      break;
+    case STRIDE:
+      map.strides[axis] = value;
+      break;
+    case STEP:
+      map.steps[axis] = value;
+      break;
+    case TYPE:
+      map.type = value;
+      break;
+    case INTERLEAVE:
+      map.interleave = value;
+      break;
+    case SWIZZLE:
+      map.swizzle = value;
+      break;
+    case FILL:
+      map.fill = value;
+      break;
   }
   for (u32 done = 0; done < sizeof map; done += 32)
     memcpy(locate(w, address + done, 32, ACCESS_WRITE, site), (u8 *)&map + done, 32);
@@ -45,7 +65,8 @@ void publish_tensor_map(Worker *w, u64 to, u64 from, u32 site) {
 // `barrier` is the mbarrier that counts the bytes, or 0.
 void copy_bulk(Worker *w, u64 to, u64 from, u32 size, u64 barrier, u32 site) {
   if (from % 16) fail_access(w, FAULT_MISALIGNED, from, 16, ACCESS_READ, site);
-  if ((to | size) % 16) fail_access(w, FAULT_MISALIGNED, to % 16 ? to : to + size, 16, ACCESS_WRITE, site);
+  if ((to | size) % 16)
+    fail_access(w, FAULT_MISALIGNED, to % 16 ? to : to + size, 16, ACCESS_WRITE, site);
   copy_memory(w, to, from, size, site);
   if (barrier) complete_transaction(w, barrier, size, site);
 }
@@ -71,7 +92,8 @@ void copy_tile(Worker *w, u64 tile, u64 map_address, s32 *corner, u32 rank, u64 
   TensorMap map;
   read_map(w, &map, map_address, site);
   u32 size = checked_element_size(w, &map, rank, site), done = 0, place[6] = {0};
-  u32 in_tile = barrier ? ACCESS_WRITE : ACCESS_READ, in_tensor = (in_tile ^ 3) | ACCESS_GLOBAL_ONLY;
+  u32 in_tile = barrier ? ACCESS_WRITE : ACCESS_READ,
+      in_tensor = (in_tile ^ 3) | ACCESS_GLOBAL_ONLY;
   if (tile % 128) fail_access(w, FAULT_MISALIGNED, tile, 128, in_tile, site);
   while (!place[rank]) {
     u64 row = map.address;
@@ -81,8 +103,10 @@ void copy_tile(Worker *w, u64 tile, u64 map_address, s32 *corner, u32 rank, u64 
       is_inside &= index < map.sizes[axis];
       row += index * map.strides[axis - 1];
     }
-    for (s64 first = corner[0]; first < (s64)corner[0] + map.box[0]; first += 16 / size, done += 16) {
-      u8 *chunk = locate(w, SHARED_BASE + swizzled(tile + done, 16 << map.swizzle), 16, in_tile, site);
+    for (s64 first = corner[0]; first < (s64)corner[0] + map.box[0];
+         first += 16 / size, done += 16) {
+      u8 *chunk =
+          locate(w, SHARED_BASE + swizzled(tile + done, 16 << map.swizzle), 16, in_tile, site);
       s64 start = MAX(first, 0), count = MIN(first + 16 / size, (s64)map.sizes[0]) - start;
       if (barrier) memset(chunk, 0, 16);
       if (!is_inside || count <= 0) continue;
