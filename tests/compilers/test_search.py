@@ -176,7 +176,7 @@ def test_a_bad_timeout_is_named(site):
     ("gpu", "cause", "fix"),
     [
         ("RTX 5090", "assembler-too-old", '"cuda-toolkit[nvcc]==13.0.*"'),
-        ("MI300X", "compiler-missing", "conda install -c conda-forge clang lld"),
+        ("MI300X", "compiler-missing", "conda install -c conda-forge hip-runtime-amd"),
     ],
 )
 def test_when_nothing_fits(site, gpu, cause, fix):

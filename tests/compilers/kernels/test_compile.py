@@ -195,7 +195,8 @@ def test_nvrtc_12_finds_the_headers_of_its_own_major(site):
 
 def test_host_code_goes_to_nvcc(run_time, cuda13):
     source = "#include <vector>\n__global__ void k() {}\nint main() { k<<<1, 1>>>(); }"
-    assert "cuda-toolkit[nvcc" in compiled(run_time, source, "A100").findings[0].fixes[-1]
+    (warning,) = compiled(run_time, source, "A100").findings
+    assert (warning.severity, "cuda-toolkit[nvcc" in warning.fixes[-1]) == ("warning", True)
     result = compiled(run_time.set(CUDA_HOME=cuda13.home), source, "A100")
     assert (result.ok, result.outputs[0].compiler) == (True, "nvcc 13.5")
 
@@ -339,3 +340,10 @@ def test_a_kernel_is_shown_by_its_own_name(run_time, tmp_path):
     assert (
         "fill<8> " in archfit_cli("compile", path, "--gpu=A100", "--python", run_time.prefix).stdout
     )
+
+
+@pytest.mark.parametrize(
+    "start", ["#include <settings.h>\nint main() {}", "__device__ int unused() { return missing; }"]
+)
+def test_leaving_out_host_code_hides_no_other_error(run_time, start):
+    assert not compiled(run_time, f"{start}\n__global__ void k() {{}}", "A100").ok

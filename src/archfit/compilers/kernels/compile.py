@@ -177,12 +177,7 @@ class _Compiler:
             own = (None, *filter(self._is_user_file, (message.file for message in messages)))
             messages = [m for m in messages if not m.is_error and m.file in own and not m.in_ptx]
         if built.image and attempt.job.text != source.text:
-            note = (
-                f"The host code in {source.name} was left out, since no compiler here can build it."
-            )
-            yield KernelFinding(
-                Cause.COMPILER_WARNING, Severity.INFO, note, gpus=(diagnostics.label(need),)
-            )
+            yield diagnostics.host_code_left_out(source, need, attempt.tool, self.toolbox)
         for message in list(dict.fromkeys(messages))[:_MAX_MESSAGES]:
             fixes = diagnostics.compiler_fixes(attempt.tool, message, need, self.toolbox)
             yield diagnostics.from_message(message, source, need, fixes)

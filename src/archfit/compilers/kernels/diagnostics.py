@@ -78,6 +78,21 @@ def from_message(
     )
 
 
+def host_code_left_out(
+    source: KernelSource, need: CompileTarget, tool: Tool, toolbox: Toolbox
+) -> KernelFinding:
+    message = (
+        f"Only the kernels of {source.name} and what they use were compiled, since no compiler "
+        "here has all that its host code needs."
+    )
+    fixes: tuple[Fix, ...] = ()
+    if tool.kind is ToolKind.NVRTC and not toolbox.every(ToolKind.NVCC):
+        fixes = selection.compiler_fixes(need, ToolKind.NVCC, toolbox)[:1]
+    return KernelFinding(
+        Cause.COMPILER_WARNING, Severity.WARNING, message, (), fixes, gpus=(label(need),)
+    )
+
+
 def lacks_header(log: str) -> bool:
     return bool(_MISSING_HEADER.search(log))
 

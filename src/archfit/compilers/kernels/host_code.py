@@ -40,7 +40,14 @@ _NOT_NAMES = {
     "T",
 }
 _FOR_DEVICE = {"__global__", "__device__", "__constant__", "__shared__", "__managed__"}
-# The headers that device code may use. Any other that is not the user's own is for the host.
+# The headers of the system and of well-known libraries are left out, but for those that device code
+# uses. Any other that is missing stays an error, since it could define a macro that a kernel tests.
+_HOST_HEADERS = re.compile(
+    r"[a-z_]+|(sys|thrust|torch|ATen|c10|pybind11|GL|hip|hip\w+|roc\w+|nvtx3)/.*"
+    r"|(cu|nv|hip|roc|nccl|device_|vector_|driver_)\w*\.h(pp)?"
+    r"|(std\w+|strings?|memory|malloc|time|ctype|errno|signal|inttypes|unistd|fcntl|dirent|getopt"
+    r"|pthread|dlfcn|omp|mpi|windows|Python)\.h"
+)
 _DEVICE_HEADERS = re.compile(
     r"cuda(/.*|_(fp|bf|pipeline|awbarrier)\w*\.h|_runtime\.h)|mma\.h|cooperative_groups.*|cuComplex\.h"
     r"|(cub|cute|cutlass|nv|rocwmma|hipcub|rocprim)/.*|curand_kernel\.h|math_constants\.h"
@@ -74,6 +81,18 @@ class _Declaration(NamedTuple):
         )
         calls = (name for name, sign in pairwise(head) if sign == "(")
         return "typedef" not in self.outer and any(name not in _ATTRIBUTES for name in calls)
+
+    @property
+    def is_type(self) -> bool:
+        return not self.is_function and self.outer[0] in (
+            "struct",
+            "class",
+            "enum",
+            "typedef",
+            "using",
+            "template",
+            ";",
+        )
 
     @property
     def is_for_host(self) -> bool:
@@ -110,7 +129,8 @@ def device_part(source: KernelSource, includes: Sequence[str]) -> str:
             used.update(*map(macros.pop, expanded))
         added = [each for each in left if each.names & used and not each.is_for_host]
         left = [each for each in left if each not in added]
-    if not left and _INCLUDE.findall(text) == _INCLUDE.findall(source.text):
+    has_host_code = any("__device__" not in each.words and not each.is_type for each in left)
+    if not has_host_code and _INCLUDE.findall(text) == _INCLUDE.findall(source.text):
         return ""
     kept = list(text)
     for start, end in (span for each in left for span in each.spans):
@@ -125,8 +145,10 @@ def _flattened(text: str, name: str, folders: Sequence[str], seen: set[str], dep
         if path is None:
             if match[2].startswith(("cublas", "cudnn")):
                 return "#include <cuda_bf16.h>"  # they bring that, and kernels rely on it
-            is_library = match[1] == "<" or re.match(r"(cu|nv|hip|roc|nccl|mpi|device_)", match[2])
-            return match[0] if _DEVICE_HEADERS.fullmatch(match[2]) or not is_library else ""
+            is_for_host = _HOST_HEADERS.fullmatch(match[2]) and not _DEVICE_HEADERS.fullmatch(
+                match[2]
+            )
+            return "" if is_for_host else match[0]
         if path in seen or depth == _MAX_DEPTH or re.search(r'["\\\n]', path):
             return ""
         header = read_text(Path(path))
