@@ -310,3 +310,9 @@ def test_the_limits_are_those_of_the_gpu(launch, source, grid, block, shared, wo
         True,
     )
     assert not allowed_on or launch(*arguments, gpu=allowed_on, shared_memory=shared)
+
+
+def test_a_barrier_in_the_last_branch_is_a_warning(launch):
+    source = source_of("if (t < n / 2) { __syncthreads(); x[t] = 1; }")
+    (finding,) = launch(source, "k", 1, 64, [np.zeros(64, np.int32), 64]).findings
+    assert (finding.cause, finding.severity) == ("barrier-divergence", "warning")

@@ -300,3 +300,12 @@ def test_another_system_gets_a_clear_message(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(archfit.ArchfitError, match=r"only on Linux.*WSL"):
         host.require_support.__wrapped__()
+
+
+def test_type_traits_and_a_function_as_a_templates_argument(launch):
+    source = """#include <type_traits>
+    __device__ float next(float x) { return x + std::is_same_v<int, int>; }
+    template <auto F> __global__ void k(float *x, std::true_type) { *x = F(*x); }
+    void host() { k<next><<<1, 1>>>(nullptr, {}); }"""
+    assert launch(source, "k<next>", 1, 1, [x := ones(1), ()])
+    assert x[0] == 2

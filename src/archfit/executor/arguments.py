@@ -146,7 +146,7 @@ class _Packer:
             for field in (self._field(item, f"{label}[{n}]") for n, item in enumerate(value)):
                 data = data.ljust(aligned(len(data), field.alignment), b"\0") + field.data
                 alignment = max(alignment, field.alignment)
-            return Packed(data.ljust(aligned(len(data), alignment), b"\0"), alignment)
+            return Packed(data.ljust(aligned(len(data), alignment) or 1, b"\0"), alignment)
         if is_numpy_scalar(value):
             return Packed(value.tobytes(), value.dtype.alignment)
         if isinstance(value, ctypes.Structure | ctypes.Array | ctypes._SimpleCData):

@@ -171,7 +171,7 @@ class Reporter:
             other_place=other_place,
             while_other=f", while thread {other_thread} waits at {other_place}"
             * (report.other_site != report.site),
-            trap=f"fails an assertion: {_assertion(message)}" if message else "traps",
+            trap=_trap(self.kernel.program.sites[report.site].instruction, message),
             limit=self.settings.max_iterations,
         )
         evidence = (self._quote(place), self._where(report) if report.access else "")
@@ -213,21 +213,16 @@ class Reporter:
         sites, origin = self.kernel.program.sites, self.kernel.origin
         barrier = sites[report.site].frames[::-1]
         store = sites[report.other_site].frames[::-1] if report.other_site != _NO_SITE else None
-        if store is None or not (
-            store > barrier if store and barrier else report.other_site > report.site
-        ):
-            return Severity.INFO, "That thread has returned, which a GPU allows."
-        before = (
-            "\n".join(self._lines(barrier[0].file)[: barrier[0].line])
-            if barrier and origin.alias
-            else ""
-        )
-        if "__global__" in before and not re.search(
-            r"\breturn\b", before.rpartition("__global__")[2]
-        ):
-            return Severity.ERROR, "That thread went on to the code after it."
-        severity = Severity.INFO if "__global__" in before else Severity.WARNING
-        return severity, "That thread has returned early, or went around the barrier."
+        is_later = store > barrier if store and barrier else report.other_site > report.site
+        goes_on = store is not None and is_later
+        lines = self._lines(barrier[0].file)[: barrier[0].line] if barrier and origin.alias else []
+        _, has_source, before = "\n".join(lines).rpartition("__global__")
+        if has_source and not re.search(r"\breturn\b", before):
+            if goes_on:
+                return Severity.ERROR, "That thread went on to the code after it."
+            return Severity.WARNING, "That thread did nothing more, which today's GPUs tolerate."
+        severity = Severity.WARNING if goes_on and not has_source else Severity.INFO
+        return severity, "That thread may have returned early, which a GPU allows."
 
     def _place(self, number: int) -> Frame:
         """Return the innermost line that is in the user's own files."""
@@ -306,6 +301,9 @@ def _index(number: int, size: Size) -> Size:
     return number % size[0], number // size[0] % size[1], number // size[0] // size[1]
 
 
-def _assertion(message: str) -> str:
-    """Return the condition alone. HIP's message also has the file and the function."""
-    return message.partition("assertion `")[2].rpartition("' failed")[0] or message.strip()
+def _trap(instruction: str, message: str) -> str:
+    if instruction == "unreachable":
+        return "has undefined behaviour, such as an endless loop, so the compiler left no code here"
+    # HIP's message also has the file and the function.
+    condition = message.partition("assertion `")[2].rpartition("' failed")[0] or message.strip()
+    return f"fails an assertion: {condition}" if condition else "traps"

@@ -140,7 +140,8 @@ class _Compiler:
 
     def _without_host_code(self, tools: Sequence[Tool], need: CompileTarget) -> _Attempt | None:
         """Return the first success or the first failure, or None if there is no host code."""
-        text, failure = device_part(self.request.source, self.request.includes), None
+        request = self.request
+        text, failure = device_part(request.source, request.includes, request.instance), None
         for tool in tools if text else ():
             attempt = self._build(tool, replace(self._job(tool, need), text=text))
             if attempt.built.image:

@@ -29,6 +29,11 @@ _FOR_AMD = {
 # hiprtc has these built in, and bare_hip.h holds their core.
 _BUILT_IN_FOR_AMD = {"hip/hip_runtime.h": "", "hip/hip_fp16.h": ""}
 _STANDARD = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")
+# NVRTC gets these parts of the C++ library from CUDA's own copy. Elsewhere they are empty.
+_FROM_LIBCUDACXX = {
+    name: f"#include <cuda/std/{name}>\nnamespace std {{ using namespace cuda::std; }}\n"
+    for name in ("array", "limits", "type_traits", "utility")
+}
 _INCLUDE_FOLDERS = ("include", "targets/*/include", "Library/include")
 _TORCH_INCLUDES = ("torch/include", "torch/include/torch/csrc/api/include")
 # The wheels of CUDA 12 keep each part's headers in a separate folder.
@@ -45,7 +50,8 @@ def with_headers(job: CompileJob, tool: Tool, toolbox: Toolbox) -> CompileJob:
     if tool.kind is ToolKind.NVRTC:
         system = tuple(dict.fromkeys(_cuda_includes(tool, toolbox)))
         built_in = {} if system else {"cuda_runtime.h": ""}
-        return replace(job, headers=_FOR_NVIDIA | _standard_headers() | built_in, system=system)
+        headers = _FOR_NVIDIA | _standard_headers() | _FROM_LIBCUDACXX | built_in
+        return replace(job, headers=headers, system=system)
     if tool.kind is ToolKind.HIPRTC:
         folder = Path(tool.path).parents[1] / "include"
         system = (str(folder),) if os.path.isdir(folder / "hip") else ()
@@ -65,7 +71,8 @@ def _bundled_header(name: str) -> dict[str, str]:
 
 def _standard_headers() -> dict[str, str]:
     names = [name for part in _STANDARD for name in (f"{part}.h", f"c{part}")]
-    return dict.fromkeys(names, "#include <rtc_standard.h>\n") | _bundled_header("rtc_standard.h")
+    common = dict.fromkeys(names, "#include <rtc_standard.h>\n")
+    return common | dict.fromkeys(_FROM_LIBCUDACXX, "") | _bundled_header("rtc_standard.h")
 
 
 def _library_includes(tool: Tool, toolbox: Toolbox) -> Iterator[str]:

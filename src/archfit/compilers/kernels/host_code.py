@@ -50,6 +50,7 @@ _HOST_HEADERS = re.compile(
 )
 _DEVICE_HEADERS = re.compile(
     r"cuda(/.*|_(fp|bf|pipeline|awbarrier)\w*\.h|_runtime\.h)|mma\.h|cooperative_groups.*|cuComplex\.h"
+    r"|array|type_traits|utility"
     r"|(cub|cute|cutlass|nv|rocwmma|hipcub|rocprim)/.*|curand_kernel\.h|math_constants\.h"
     r"|hip/hip_(runtime|fp\w+|bf\w+|complex|cooperative_groups)\.h|c?(assert|float|limits|math|std(def|int|io))(\.h)?"
 )
@@ -115,12 +116,15 @@ class _Declaration(NamedTuple):
         return bool(is_for_device or self.words & {"__global__", *device_macros})
 
 
-def device_part(source: KernelSource, includes: Sequence[str]) -> str:
-    """Return the source with its own headers in place and no host code, or "" if it has none."""
+def device_part(source: KernelSource, includes: Sequence[str], instance: str | None) -> str:
+    """Return the source with its own headers in place and no host code, or "" if it has none.
+
+    What the template's ``instance`` names stays too.
+    """
     text = _flattened(source.text, f"{SOURCE_STEM}.cu", [source.folder, *includes], set(), 0)
     macros = {match[1]: set(re.findall(r"\w+", match[2])) for match in _MACRO.finditer(text)}
     device_macros = {name for name, words in macros.items() if words & _FOR_DEVICE}
-    declarations, used = list(_declarations(text)), set[str]()
+    declarations, used = list(_declarations(text)), set(re.findall(r"\w+", instance or ""))
     added = [each for each in declarations if each.is_always_kept(device_macros)]
     left = [each for each in declarations if not each.is_always_kept(device_macros)]
     while added:
