@@ -206,3 +206,10 @@ def test_the_driver_changes_before_a_torch_of_unknown_release():
     first, *others = diagnose(log).findings[0].fixes
     assert "NVIDIA driver" in first
     assert any("pip install" in fix and "torch==" in fix for fix in others)
+
+
+@pytest.mark.parametrize(
+    ("report", "words"), [("kronos-71", "torch=="), ("therock-5543", "HIP_VISIBLE_DEVICES=1")]
+)
+def test_the_first_fix_heeds_what_the_reporter_says(report, words):
+    assert words in archfit.diagnose(RESOLVED / f"{report}.txt").findings[0].fixes[0]

@@ -220,6 +220,7 @@ PROGRAM = {
 #define BOTH __host__ __device__
 struct Range { int size; };
 cublasHandle_t handle;
+static float *x;
 template <class T> BOTH T twice(T x) { return 2 * x; }
 inline void check(int status) { if (status) std::cerr << "failed }" << std::endl; }
 """,

@@ -257,7 +257,8 @@ def _from_ptx(
     if target and not compiles_ptx(target, need.gpu):
         return _refused(need, Cause.ARCH_MISSING, f"This is PTX for {code.contents.target}")
     kernel = code.load(symbol, checks=choices.checks)
-    request = replace(request, options=(*request.options, f"--entry={symbol}"))
+    options = (*request.options, f"--entry={symbol}")
+    request = replace(request, source=replace(source, name=shown), options=options)
     compilation = compile_source(request, [need], choices.toolbox(need))
     errors = errors_of(compilation.findings)
     if errors and errors[0].cause in _NO_ASSEMBLER:

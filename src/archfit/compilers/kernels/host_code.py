@@ -88,6 +88,7 @@ class _Declaration(NamedTuple):
         return not self.is_function and self.outer[0] in (
             "struct",
             "class",
+            "union",
             "enum",
             "typedef",
             "using",
@@ -97,7 +98,9 @@ class _Declaration(NamedTuple):
 
     @property
     def is_for_host(self) -> bool:
-        return self.is_function and not {"constexpr", "__device__"}.intersection(self.outer)
+        """Whether it is a function or a variable that device code cannot use."""
+        usable = {"constexpr", "__device__", *(() if self.is_function else ("const",))}
+        return not self.is_type and not usable.intersection(self.outer)
 
     @property
     def names(self) -> set[str]:

@@ -17,7 +17,9 @@ def listed_number(gpu: Gpu, case: Case) -> int | None:
     """Return the GPU's number, if the log has a tool's list of devices."""
     text = case.facts.text
     for number, rest in _NUMBERED.findall(text):
-        if gpu.name.lower() in rest.lower() or gpu.arch in rest:
+        # In a sentence that numbers two devices, a name may come before its number or after it.
+        is_list_entry = not re.search(r"\b(device|GPU) ?\d", rest, re.I)
+        if is_list_entry and (gpu.name.lower() in rest.lower() or gpu.arch in rest):
             return int(number)
     agents = _ROCMINFO_NAME.findall(text)
     return agents.index(gpu.arch) if len(agents) > 1 and gpu.arch in agents else None

@@ -119,7 +119,8 @@ def old_driver_fixes(
         else (Fix.system(f"Install the newest NVIDIA driver{branch}"),)
     )
     # Without the release in use, another torch may break the program. A newer driver cannot.
-    first, second = (torch, upgrade) if case.facts.torch else (upgrade, torch)
+    torch_leads = case.facts.torch or case.facts.shows("driver-is-fixed")
+    first, second = (torch, upgrade) if torch_leads else (upgrade, torch)
     return (*first, *second, *([case.solve(case.pinner)] if case.pinner else []), *compat)
 
 
