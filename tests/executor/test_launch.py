@@ -217,6 +217,9 @@ PROGRAM = {
     "common.h": """#pragma once
 #include <iostream>
 #include <cublas_v2.h>
+#if defined(__HIP__) || CUDA_VERSION >= 12000
+#define VERSION_IS_KNOWN 1
+#endif
 #define BOTH __host__ __device__
 struct Range { int size; };
 cublasHandle_t handle;
@@ -225,9 +228,9 @@ template <class T> BOTH T twice(T x) { return 2 * x; }
 inline void check(int status) { if (status) std::cerr << "failed }" << std::endl; }
 """,
     "main.cu": """#include <vector>
-#include <cstdio>
+#include <cuda.h>
 #include "common.h"
-constexpr int ONE = 1;
+constexpr int ONE = VERSION_IS_KNOWN;
 namespace own {
 std::vector<float> load() { return {}; }
 __global__ void k(float *x) {
@@ -310,3 +313,12 @@ def test_type_traits_and_a_function_as_a_templates_argument(launch):
     void host() { k<next><<<1, 1>>>(nullptr, {}); }"""
     assert launch(source, "k<next>", 1, 1, [x := ones(1), ()])
     assert x[0] == 2
+
+
+def test_macros_from_an_iterator_are_never_stale(launch):
+    x = ones(1)
+    for number in (1, 2):
+        assert launch(
+            "__global__ void k(float *x) { *x = N; }", "k", 1, 1, [x], define=iter([f"N={number}"])
+        )
+        assert x[0] == number

@@ -5,6 +5,8 @@ import pytest
 import torch
 
 import archfit
+from archfit.hardware.model import Rounding
+from archfit.simulation.tf32 import round_to_tf32
 from archfit.testing import assert_matmul_close, tolerance
 from support.kernels.tensor_cores import DTYPES, mma
 
@@ -59,6 +61,16 @@ def test_the_simulator_is_within_the_bounds_of_tensor_cores(launch, kind, distri
     real = on_tensor_cores(launch, "A100", kind, a, b).to(a.dtype)
     torch.testing.assert_close(simulated, real, rtol=0, atol=tolerance(a, b.mT, gpu="A100").atol)
     assert (simulated == real).float().mean() > 0.95
+
+
+def test_the_simulators_tf32_differs_from_tensor_cores_only_in_the_sum(launch, tf32):
+    a, b = factors("tf32", 256, "randn")
+    with archfit.simulate("A100"):
+        simulated = (a.cuda() @ b.cuda().mT).cpu()
+    real = on_tensor_cores(
+        launch, "A100", "tf32", *(round_to_tf32(x, Rounding.NEAREST) for x in (a, b))
+    )
+    assert (simulated - real).abs().max() < (simulated - a @ b.mT).abs().max() / 50
 
 
 def test_a_launch_changes_cpu_tensors_in_place(launch):

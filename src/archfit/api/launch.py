@@ -87,8 +87,10 @@ def launch(
         cooperative=bool(cooperative),
         max_iterations=_count("max_iterations", max_iterations, 1),
     )
-    choices = launch_sources.Choices(
-        gpu, bool(checks), python, include, define, options, compiler, hardware
+    # Kernels are remembered by these values, and an iterator does not show its own.
+    given = (gpu, bool(checks), python, include, define, options, compiler, hardware)
+    choices = launch_sources.Choices._make(
+        tuple(each) if hasattr(each, "__next__") else each for each in given
     )
     result = launch_sources.run(
         source, kernel, args, settings, choices, has_block=block is not None

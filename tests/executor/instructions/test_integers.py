@@ -274,3 +274,8 @@ def test_converting_integers(instructions, pair):
         instructions.check(
             f"cvt.sat.{pair} d, a", to, source, on_values(lambda a: clamped(a, to), source)
         )
+
+
+def test_the_comparison_notices_a_wrong_reference(instructions):
+    with pytest.raises(AssertionError, match="is 0x"):
+        instructions.check("add.sat.s32 d, a, b", "s32", "s32 s32", operator.add)

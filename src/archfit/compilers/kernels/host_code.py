@@ -63,7 +63,14 @@ _ATTRIBUTES = {
     "__launch_bounds__",
 }
 _MAX_DEPTH = 30
-_STANDARD_NAMES = "#if __has_include(<rtc_standard.h>)\n#include <rtc_standard.h>\n#endif\n"
+# What the headers that are left out would have defined.
+_STANDARD_NAMES = """#if __has_include(<rtc_standard.h>)
+#include <rtc_standard.h>
+#endif
+#if defined(__CUDACC_VER_MAJOR__) && !defined(CUDA_VERSION)
+#define CUDA_VERSION (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)
+#endif
+"""
 
 
 class _Declaration(NamedTuple):
