@@ -88,7 +88,16 @@ def launch(
         max_iterations=_count("max_iterations", max_iterations, 1),
     )
     # Kernels are remembered by these values, and an iterator does not show its own.
-    given = (gpu, bool(checks), python, include, define, options, compiler, hardware)
+    given: tuple[Any, ...] = (
+        gpu,
+        bool(checks),
+        python,
+        include,
+        define,
+        options,
+        compiler,
+        hardware,
+    )
     choices = launch_sources.Choices._make(
         tuple(each) if hasattr(each, "__next__") else each for each in given
     )
