@@ -76,13 +76,16 @@ class Trial:
 
     def results_alone(self, reading: Reading) -> list[Result]:
         """Judge one package with only what it declares, as `check --no-deps` does."""
-        return self.results(replace(self.selection([reading], [reading.name]), resolved=False))
+        return self.results(self._alone(reading))
 
     def may_pass_alone(self, reading: Reading) -> bool:
         """Return whether the package has no error of its own. It stops at the first."""
-        selection = replace(self.selection([reading], [reading.name]), resolved=False)
-        findings = (f for result in judge([selection], self.machines) for f in result.findings)
+        results = judge([self._alone(reading)], self.machines)
+        findings = (f for result in results for f in result.findings)
         return all(finding.severity is not Severity.ERROR for finding in findings)
+
+    def _alone(self, reading: Reading) -> Selection:
+        return replace(self.selection([reading], [reading.name]), resolved=False)
 
     def failure(self, results: Iterable[Result]) -> Finding | None:
         """Return the most urgent finding that fails these results, if any."""

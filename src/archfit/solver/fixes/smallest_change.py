@@ -54,9 +54,9 @@ class ChangeSearch:
         It passes on every machine, and breaks no other package. Of two that repair the same, the
         one that moves fewer packages wins, and then the newer one.
         """
-        asked = {error.package for error in errors if any(self._suspects(error))}
+        pairs = [(error.package, name) for error in errors for name in self._suspects(error)]
+        asked, suspects = {package for package, _ in pairs}, {name for _, name in pairs}
         # Judging the set again is slow on a large fleet, so first see if there is anything to try.
-        suspects = {name for error in errors for name in self._suspects(error)}
         if not any(next(iter(self.sets.choices({}, [name])), None) for name in sorted(suspects)):
             return None
         queue: list[tuple[tuple[int, int, float, tuple[int, ...], int], Choice]] = []
