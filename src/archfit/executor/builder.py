@@ -42,6 +42,14 @@ def width_of(kind: str) -> int:
     return 64 if kind == "ptr" else _FLOAT_WIDTHS.get(kind) or int(kind[1:])
 
 
+def suffix_of(kind: str) -> str:
+    """Return a scalar or vector type as it is written in the name of an intrinsic."""
+    if kind.startswith("<"):
+        count, _, element = kind[1:-1].partition(" x ")
+        return f"v{count}{suffix_of(element)}"
+    return _SUFFIXES.get(kind, kind)
+
+
 def constant(kind: str, number: float) -> Value:
     if kind == "ptr":
         return Value(kind, f"inttoptr (i64 {number} to ptr)")
@@ -158,6 +166,13 @@ class Builder:
             "void", "llvm.memcpy.p0.p0.i64", to, source, constant("i64", size), constant("i1", 0)
         )
 
+    def compare_and_swap(self, pointer: Value, expected: Value, new: Value) -> Value:
+        """Atomically store ``new`` if memory holds ``expected``, and return what it held."""
+        pair = self.emit(
+            f"{{ {new.type}, i1 }}", f"cmpxchg {pointer}, {expected}, {new} seq_cst seq_cst"
+        )
+        return self.emit(new.type, f"extractvalue {pair}, 0")
+
     def apply(self, operation: str, a: Operand, b: Operand) -> Value:
         """Return the result of a binary instruction, such as ``add`` or ``fmul``."""
         a, b = _alike(a, b)
@@ -222,9 +237,8 @@ class Builder:
 
     def intrinsic(self, name: str, first: Value, *others: Operand) -> Value:
         """Call an LLVM intrinsic whose result has the type of its first argument."""
-        suffix = _SUFFIXES.get(first.type, first.type)
         rest = (each if isinstance(each, Value) else constant(first.type, each) for each in others)
-        return self.call(first.type, f"llvm.{name}.{suffix}", first, *rest)
+        return self.call(first.type, f"llvm.{name}.{suffix_of(first.type)}", first, *rest)
 
     def helper(self, name: str, *arguments: Operand) -> Value:
         """Call a function of the runtime. Integers are resized to its parameters."""

@@ -1,7 +1,8 @@
 """Let the host vectorise a kernel whose addresses and branches depend on no data.
 
-For such a kernel, a first pass over a row of threads can check every access without making it. If
-all fit, a second pass runs the row with no checks. Both are plain loops; see ``inline/rows.c``.
+Each row of threads runs twice. The first pass only checks the addresses, and does not read or write
+them. If all are in bounds, the second pass does the real work with no checks. Both are plain loops;
+see ``inline/rows.c``.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ from archfit.executor.amdgpu import intrinsics, maths, matrices, syntax
 from archfit.executor.amdgpu.calls import TRANSLATORS, Call, Step
 from archfit.executor.amdgpu.reading import KernelText
 from archfit.executor.amdgpu.syntax import ADDRESS_SPACE, split, typed
-from archfit.executor.builder import Operand, Value, constant, width_of
+from archfit.executor.builder import Operand, Value, constant, suffix_of, width_of
 from archfit.executor.program import aligned
 from archfit.executor.runtime import abi
 from archfit.executor.runtime.abi import Access, Fault
@@ -193,15 +193,7 @@ def _cast(step: Step, opcode: str, rest: str) -> Value | str:
     if opcode == "addrspacecast":
         return value
     if opcode != "inttoptr":
-        suffixes = [re.sub(r"<(\d+) x (\w+)>", r"v\1\2", kind) for kind in (to, value.type)]
-        for name, short in (
-            ("half", "f16"),
-            ("bfloat", "bf16"),
-            ("float", "f32"),
-            ("double", "f64"),
-        ):
-            suffixes[1] = suffixes[1].replace(name, short)
-        return builder.call(to, f"llvm.{opcode}.sat.{'.'.join(suffixes)}", value)
+        return builder.call(to, f"llvm.{opcode}.sat.{suffix_of(to)}.{suffix_of(value.type)}", value)
     if target.space not in _BASES:
         return f"inttoptr {rest}"
     return builder.bitcast(

@@ -165,10 +165,7 @@ def use_buffer(call: Call) -> Value | None:
         builder.store(values[0], pointer)
         return None
     if call.match[2] == "cmpswap":
-        pair = builder.emit(
-            f"{{ {call.type}, i1 }}", f"cmpxchg {pointer}, {values[1]}, {values[0]} seq_cst seq_cst"
-        )
-        return builder.emit(call.type, f"extractvalue {pair}, 0")
+        return builder.compare_and_swap(pointer, values[1], values[0])
     return (
         builder.load(call.type, pointer)
         if action == "load"

@@ -11,11 +11,10 @@ from functools import cache
 
 from archfit.executor.amdgpu.calls import Call, translates
 from archfit.executor.amdgpu.syntax import vector_of
-from archfit.executor.builder import Builder, Value, constant
+from archfit.executor.builder import Builder, Value, constant, suffix_of
 from archfit.executor.runtime import abi
 from archfit.executor.runtime.abi import Format, Rounding
 
-_SUFFIXES = {"half": "f16", "float": "f32", "double": "f64"}
 _FRACTION_BITS = {"half": 11, "float": 24, "double": 53}
 _TABLE_WORDS = 48
 
@@ -53,7 +52,7 @@ def fraction(call: Call) -> Value:
 @translates(r"frexp\.(mant|exp)")
 def split_number(call: Call) -> Value:
     builder, (x,) = call.builder, call.arguments
-    pair = builder.call(f"{{ {x.type}, i32 }}", f"llvm.frexp.{_SUFFIXES[x.type]}.i32", x)
+    pair = builder.call(f"{{ {x.type}, i32 }}", f"llvm.frexp.{suffix_of(x.type)}.i32", x)
     if call.match[1] == "mant":
         return builder.emit(x.type, f"extractvalue {pair}, 0")
     is_finite = builder.compare("olt", builder.intrinsic("fabs", x), math.inf)
@@ -62,14 +61,14 @@ def split_number(call: Call) -> Value:
 
 @translates("ldexp")
 def scale(call: Call) -> Value:
-    return call.builder.call(call.type, f"llvm.ldexp.{_SUFFIXES[call.type]}.i32", *call.arguments)
+    return call.builder.call(call.type, f"llvm.ldexp.{suffix_of(call.type)}.i32", *call.arguments)
 
 
 @translates("class")
 def classify(call: Call) -> Value:
     x = call.arguments[0]
     return call.builder.call(
-        "i1", f"llvm.is.fpclass.{_SUFFIXES[x.type]}", x, constant("i32", call.number(1) & 1023)
+        "i1", f"llvm.is.fpclass.{suffix_of(x.type)}", x, constant("i32", call.number(1) & 1023)
     )
 
 

@@ -26,7 +26,7 @@ def host_pointer(
 ) -> Value:
     """Return the pointer to ``size`` bytes, which must be aligned to that size."""
     builder, inside = op.builder, _inside_brackets(op, operand)
-    place = op.scope.find(inside.text) if isinstance(inside, Name) else None
+    place = op.symbol(inside)
     if isinstance(place, Place) and isinstance(inside, Name):
         if place.pointer:
             offset = inside.offset + inside.element * place.element_size
@@ -51,7 +51,7 @@ def host_pointer(
 def generic_address(op: Operation, operand: Operand, space: str | None) -> Value:
     """Return the generic address of an operand in brackets."""
     inside = _inside_brackets(op, operand)
-    place = op.scope.find(inside.text) if isinstance(inside, Name) else None
+    place = op.symbol(inside)
     address = _sum(op, *_base_and_offset(op, inside))
     return to_generic(op, address, place.space if isinstance(place, Place) else space)
 

@@ -133,6 +133,10 @@ class Operation:
             "The kernel was not started. Run it on a real GPU, or as one that takes another path.",
         )
 
+    def symbol(self, operand: Operand) -> Register | Place | None:
+        """Return the register or variable that an operand names, if it names one."""
+        return self.scope.find(operand.text) if isinstance(operand, Name) else None
+
     def read(self, operand: Operand, kind: str | None = None) -> Value:
         """Return the bits of an operand, as the type ``kind`` or else the instruction's own."""
         kind = kind or self.type

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from archfit.errors import LimitError
 from archfit.executor.builder import Builder, Value
-from archfit.executor.program import Site
+from archfit.executor.program import Site, aligned
 from archfit.executor.ptx.symbols import ModuleSymbols, Place, Register
 from archfit.executor.ptx.syntax import TYPE_WIDTHS, Block, Declaration, Function, Label, PtxError
 from archfit.hardware.gpu import Gpu
@@ -108,7 +108,7 @@ class Scope:
             )
         if variable.space not in ("param", "local"):
             return self.symbols.place(variable)
-        start = -(-self.local_bytes // variable.alignment) * variable.alignment
+        start = aligned(self.local_bytes, variable.alignment)
         self.has_locals, self.local_bytes = True, start + variable.size
         self.local_alignment = max(self.local_alignment, variable.alignment)
         if self.local_bytes > MAX_LOCAL_BYTES:

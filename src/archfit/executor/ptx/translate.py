@@ -22,6 +22,7 @@ from archfit.executor.ptx.syntax import (
     Name,
     PtxError,
     PtxModule,
+    Statement,
 )
 from archfit.executor.runtime.abi import Access
 from archfit.hardware.gpu import Gpu
@@ -71,12 +72,12 @@ def translate(ptx: PtxModule, name: str, gpu: Gpu, *, checks: bool) -> tuple[Pro
 
 def _translate_function(function: Function, symbols: ModuleSymbols, gpu: Gpu) -> Builder:
     body = parse_body(symbols.ptx, function)
-    code = list(_instructions(body))
+    statements = list(_statements(body))
+    code = [each for each in statements if isinstance(each, Instruction)]
+    declared = [s for s in statements if isinstance(s, Declaration) and s.space == "param"]
     taken = (i.operands[-1] for i in code if i.operands and i.opcode.startswith(("mov", "cvta")))
     addressed = {operand.text for operand in taken if isinstance(operand, Name)}
-    own = {
-        each.name for each in (*function.results, *function.parameters, *_declared_parameters(body))
-    }
+    own = {each.name for each in (*function.results, *function.parameters, *declared)}
     frames = next(filter(None, map(symbols.ptx.frames, code)), ())
     scope = Scope(
         function, symbols, gpu, addressed & own, Site(function.name, function.line, frames)
@@ -127,19 +128,12 @@ def _translate_instruction(op: Operation) -> None:
         raise op.not_simulated()
 
 
-def _instructions(block: Block) -> Iterator[Instruction]:
+def _statements(block: Block) -> Iterator[Statement]:
+    """Yield a block's statements in order, with those of each inner block in its place."""
     for statement in block.statements:
         if isinstance(statement, Block):
-            yield from _instructions(statement)
-        elif isinstance(statement, Instruction):
-            yield statement
-
-
-def _declared_parameters(block: Block) -> Iterator[Declaration]:
-    for statement in block.statements:
-        if isinstance(statement, Block):
-            yield from _declared_parameters(statement)
-        elif isinstance(statement, Declaration) and statement.space == "param":
+            yield from _statements(statement)
+        else:
             yield statement
 
 

@@ -7,7 +7,7 @@ from archfit.executor.ptx.addresses import SCOPES, generic_address, take_space
 from archfit.executor.ptx.instructions.barriers import mbarrier_address
 from archfit.executor.ptx.operation import Operation, translates
 from archfit.executor.ptx.symbols import Register
-from archfit.executor.ptx.syntax import Name, Operand
+from archfit.executor.ptx.syntax import Operand
 
 _RANKS = ("1d", "2d", "3d", "4d", "5d")
 # In the order of the enumeration in tensor_copies.c.
@@ -93,7 +93,7 @@ def copy(op: Operation) -> None:
 
 def _source_size(op: Operation, operand: Operand, size: int) -> Value:
     """Return the bytes to read. A predicate in that place says to read none."""
-    register = op.scope.find(operand.text) if isinstance(operand, Name) else None
+    register = op.symbol(operand)
     if isinstance(register, Register) and register.width == 1:
         return op.builder.select(op.read(operand, "pred"), 0, size)
     return op.read(operand, "u32")

@@ -42,7 +42,7 @@ def atomic(op: Operation) -> None:
     for number, value in enumerate(values):
         place = builder.offset(pointer, number * op.width // 8)
         if name == "cas":
-            results.append(_compare_and_swap(builder, place, value, op.read(operands[returns + 2])))
+            results.append(builder.compare_and_swap(place, value, op.read(operands[returns + 2])))
         elif op.is_float:
             results.append(_update(builder, place, value, _float_operation(op, name, space)))
         else:
@@ -68,13 +68,6 @@ def fence(op: Operation) -> None:
     op.modifiers.clear()
 
 
-def _compare_and_swap(builder: Builder, pointer: Value, expected: Value, new: Value) -> Value:
-    pair = builder.emit(
-        f"{{ {new.type}, i1 }}", f"cmpxchg {pointer}, {expected}, {new} seq_cst seq_cst"
-    )
-    return builder.emit(new.type, f"extractvalue {pair}, 0")
-
-
 def _update(
     builder: Builder, pointer: Value, value: Value, combine: Callable[[Value, Value], Value]
 ) -> Value:
@@ -83,7 +76,7 @@ def _update(
     builder.start_block(again)
     old = builder.load(value.type, pointer, volatile=True)
     is_stored = builder.compare(
-        "eq", _compare_and_swap(builder, pointer, old, combine(old, value)), old
+        "eq", builder.compare_and_swap(pointer, old, combine(old, value)), old
     )
     builder.line(f"br {is_stored}, label %{done}, label %{again}\n{done}:")
     return old

@@ -83,7 +83,7 @@ def _call_system(op: Operation, function: Function, buffers: Sequence[Value]) ->
 
 
 def _size_of(op: Operation, operand: Operand) -> int:
-    symbol = op.scope.find(operand.text) if isinstance(operand, Name) else None
+    symbol = op.symbol(operand)
     if isinstance(symbol, Register):
         return max(symbol.width // 8, 1) * len(symbol.parts)
     if symbol is None:
@@ -94,7 +94,7 @@ def _size_of(op: Operation, operand: Operand) -> int:
 def _copy(
     op: Operation, operand: Operand, buffer: Value, size: int, kind: str, *, is_result: bool
 ) -> None:
-    builder, symbol = op.builder, op.scope.find(operand.text) if isinstance(operand, Name) else None
+    builder, symbol = op.builder, op.symbol(operand)
     if isinstance(symbol, Place) and (symbol.pointer or symbol.space == "local"):
         if is_result and symbol.pointer and symbol.address:
             raise op.error("cannot write to a parameter of the kernel")

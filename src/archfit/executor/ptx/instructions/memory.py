@@ -68,7 +68,7 @@ def load_or_store(op: Operation) -> None:
 def convert_address(op: Operation) -> None:
     builder, (destination, source) = op.builder, op.operands(2)
     is_from_generic, space, address = op.take("to"), take_space(op), op.read(source)
-    place = op.scope.find(source.text) if isinstance(source, Name) else None
+    place = op.symbol(source)
     if is_from_generic:
         op.write(destination, builder.apply("sub", address, WINDOWS.get(space or "", 0)))
     else:
