@@ -265,12 +265,12 @@ def test_launches_from_several_threads(launch):
 
 
 INTERRUPTED = """
-import signal, sys, threading, time, archfit, numpy
+import _thread, signal, sys, threading, time, archfit, numpy
 source, x = "__global__ void k(volatile int *x) { x[1] = 1; while (!x[0]); }", numpy.int32([1, 0])
 def interrupt_once_it_runs():
     while not x[1]:
         time.sleep(0.01)
-    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    INTERRUPT
 signal.signal(signal.SIGINT, signal.default_int_handler)
 assert archfit.launch(source, "k", 2, 1, [x], gpu="A100", python=sys.argv[1])
 x[:] = 0
@@ -279,8 +279,17 @@ archfit.launch(source, "k", 2, 1, [x], gpu="A100", python=sys.argv[1], max_itera
 """
 
 
-def test_an_interrupt_stops_an_endless_kernel(launch):
-    command = [sys.executable, "-c", INTERRUPTED, launch.site.prefix]
+@pytest.mark.parametrize(
+    "interrupt",
+    [
+        "signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)",
+        # Like a signal that arrives just before the caller starts to wait, this wakes no thread.
+        "time.sleep(0.5); _thread.interrupt_main()",
+    ],
+)
+def test_an_interrupt_stops_an_endless_kernel(launch, interrupt):
+    script = INTERRUPTED.replace("INTERRUPT", interrupt)
+    command = [sys.executable, "-c", script, launch.site.prefix]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.stderr.endswith("KeyboardInterrupt\n")
 

@@ -7,7 +7,8 @@ import mmap
 import os
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent import futures
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ _MAX_IDLE_STACK_BYTES = 256 << 20
 _USUAL_SITES = 1 << 16
 # A launch that was expected to be brief moves to another thread after this many ticks.
 _TICKS_IN_THE_CALLER = 64
+_SECONDS_BETWEEN_SIGNAL_CHECKS = 0.1
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 
 
@@ -93,11 +95,11 @@ def run_blocks(launch: abi.Launch, cores: int, *, is_brief: bool) -> tuple[list[
         if is_brief and workers[0].run(launch, _TICKS_IN_THE_CALLER):
             others.append(_threads().submit(workers[0].run, None))
         for other in others:
-            other.result()
+            _finish(other)
     except BaseException:
         # The caller may free the arrays as soon as this returns.
         launch.stop = 1
-        wait(others)
+        futures.wait(others)
         raise
     seconds = sum(worker.seconds for worker in workers)
     reports = [report for worker in workers for report in worker.reports()]
@@ -105,6 +107,14 @@ def run_blocks(launch: abi.Launch, cores: int, *, is_brief: bool) -> tuple[list[
         with _idle_lock:
             _idle.extend(workers[: max(available_cores() - len(_idle), 0)])
     return reports, seconds
+
+
+def _finish(job: futures.Future[bool]) -> None:
+    """Wait for a job in short spells, since a signal just before a wait does not end that wait."""
+    while True:
+        with suppress(futures.TimeoutError):
+            job.result(_SECONDS_BETWEEN_SIGNAL_CHECKS)
+            return
 
 
 def _take_worker(site_count: int, stack_bytes: int) -> _Worker:
@@ -118,8 +128,8 @@ def _take_worker(site_count: int, stack_bytes: int) -> _Worker:
 
 
 @cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(16 * MAX_WORKERS, "archfit-launch")
+def _threads() -> futures.ThreadPoolExecutor:
+    return futures.ThreadPoolExecutor(16 * MAX_WORKERS, "archfit-launch")
 
 
 os.register_at_fork(after_in_child=_threads.cache_clear)
