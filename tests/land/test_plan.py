@@ -99,7 +99,7 @@ def platform_summary(document):
         ("if use_cutlass:\n  pass\nelse:\n  HERE", ""),
         ("jobs:\n  build-rocm:\n    HERE", "rocm"),
         ("def without_rocm():\n  HERE", ""),
-        ("x = CUDAExtension(\n  HERE\n)", "a100 h100"),
+        ("x = CUDAExtension(\n  HERE\n)", "rocm a100 h100"),
         ("HERE(platform.system() != 'Linux')", "windows"),
         ("HERE(whl/cu128)", "a100 h100"),
         ("HERE(nvidia-cublas, 1)", "a100 h100"),
@@ -374,3 +374,146 @@ def test_the_rest_of_a_pyproject_that_has_the_rules_is_read(clone):
     assert platform_summary(clone.plan({"pyproject.toml": rules + 'words = "ROCM"\n'})) == ""
     build = '[tool.scikit-build]\ncmake.define.USE_ROCM = "ON"\n'
     assert platform_summary(clone.plan({"pyproject.toml": rules + build})) == "rocm"
+
+
+GPUS = "rocm a100 h100"
+INCLUDE = '#include "lib/a.h"\n'
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        ({"k.cu": INCLUDE}, GPUS),
+        ({"k.cu": INCLUDE, "main.cpp": INCLUDE}, ""),
+        ({"k.cu": '#include "b.h"', "b.h": INCLUDE + '#include "b.h"'}, GPUS),
+        ({"k.cu": f"#ifdef USE_ROCM\n{INCLUDE}#endif"}, "rocm"),
+        ({"k.hip": INCLUDE}, "rocm"),
+        ({"k.cu": f"/*\n{INCLUDE}*/"}, ""),
+        ({"k.cu": '#include "a.h"', "a.h": ""}, ""),
+        ({"k.cu": "#include <a.h>"}, ""),
+        ({"gpu/k.cu": '#include "../lib/a.h"'}, GPUS),
+        ({"main.cpp": f"#ifdef _WIN32\n{INCLUDE}#endif"}, "windows"),
+        ({"main.cpp": f"#ifdef MY_USE_GPU\n{INCLUDE}#endif"}, GPUS),
+        ({"main.cpp": f"#ifndef USE_ROCM\n{INCLUDE}#endif"}, ""),
+        ({"k.cu": INCLUDE, "CMakeLists.txt": "add_library(x lib/a.h)"}, GPUS),
+    ],
+)
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_header_belongs_to_the_builds_that_include_it(clone, others, expected, is_committed):
+    assert summary_of_edit(clone, "lib/a.h", "HERE", others) == expected
+    if is_committed:
+        document = clone.commit({}).plan({}, "--base", "HEAD^", "--head", "HEAD")
+        assert platform_summary(document) == expected
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        ("#pragma once\n#include <cuda_runtime.h>", GPUS),
+        ("#ifdef USE_ROCM\n#include <hip/hip_runtime.h>\n#else\n#include <cuda.h>\n#endif", GPUS),
+        ("#ifdef WITH_CUDA\n#include <cuda_runtime.h>\n#endif", ""),
+        ("#ifdef FAST\n#include <cuda_runtime.h>\n#endif", ""),
+    ],
+)
+def test_source_that_needs_a_toolkit_through_its_headers(clone, header, expected):
+    others = {"include/b.h": '#include "c.h"', "include/c.h": header}
+    assert summary_of_edit(clone, "a.cpp", "#include <b.h>\nHERE", others) == expected
+
+
+@pytest.mark.parametrize(
+    ("top", "expected"),
+    [
+        ("add_library(x lib/a.cpp)", ""),
+        ("if(USE_CUDA)\nlist(APPEND FILES lib/a.cpp)\nendif()", "a100 h100"),
+        ("if(USE_CUDA)\nlist(APPEND FILES other/a.cpp)\nendif()", ""),
+        ("if(USE_CUDA)\nadd_library(x lib/a.cpp)\nelse()\nadd_library(x lib/a.cpp)\nendif()", ""),
+        ("if(USE_CUDA)\nlist(REMOVE_ITEM FILES lib/a.cpp)\nendif()", ""),
+        ("if(WIN32)\ntarget_sources(x PRIVATE ${ROOT}/lib/a.cpp)\nendif()", "windows"),
+        ("set(HIP_SOURCES ${CMAKE_CURRENT_SOURCE_DIR}/lib/a.cpp)", "rocm"),
+        ("if(USE_GPU)\nfile(GLOB FILES lib/*.cpp)\nendif()", GPUS),
+        ("if(USE_GPU)\nfile(GLOB FILES *.cpp)\nendif()", ""),
+        ("if(USE_GPU)\nfile(GLOB_RECURSE FILES *.cpp)\nendif()", GPUS),
+        ("if(USE_HIP)\nadd_subdirectory(lib)\nendif()", "rocm"),
+        ("add_subdirectory(lib)", ""),
+        ("if(USE_HIP)\ninclude(More)\nendif()", "rocm"),
+        ("project(x LANGUAGES CXX CUDA)", GPUS),
+        ("find_package(CUDAToolkit REQUIRED)", GPUS),
+        ("find_package(CUDAToolkit)", ""),
+        ("if(USE_CUDA)\nenable_language(CUDA)\nendif()", ""),
+        ("if(USE_CUDA)\nelseif(USE_HIP)\nelse()\nmessage(FATAL_ERROR no)\nendif()", GPUS),
+        ("if(NOT USE_CUDA)\nreturn()\nendif()\nenable_language(CUDA)", ""),
+        ("set_property(CACHE B PROPERTY STRINGS CUDA HIP)\nif(B STREQUAL HIP)\nendif()", GPUS),
+        ("set_property(CACHE B PROPERTY STRINGS CPU HIP)\nif(B STREQUAL HIP)\nendif()", ""),
+    ],
+)
+def test_source_belongs_to_the_builds_for_which_cmake_takes_it(clone, top, expected):
+    others = {"CMakeLists.txt": top, "lib/CMakeLists.txt": "add_library(y ${FILES})"}
+    if "More" in top:
+        others["cmake/More.cmake"] = "add_library(z lib/a.cpp)"
+    assert summary_of_edit(clone, "lib/a.cpp", "HERE", others) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "source", "expected"),
+    [
+        ("a.cpp", "#if defined(MY_USING_GPU)\nHERE\n#endif", GPUS),
+        ("a.cpp", "#ifndef MY_USING_GPU\nHERE\n#endif", ""),
+        ("a.cpp", "#ifndef CPU_ONLY\nHERE\n#endif", GPUS),
+        ("a.cpp", "#ifdef CPU_ONLY\nHERE\n#endif", ""),
+        ("a.cpp", "#ifdef HAVE_RCCL\nHERE\n#endif", "rocm"),
+        ("a.cpp", "if (gpu_enabled) {\n  HERE;\n}", GPUS),
+        ("a.cpp", "if (!gpu_enabled) {\n  HERE;\n}", ""),
+        ("a.cpp", "if (!gpu_enabled) {\n} else {\n  HERE;\n}", GPUS),
+        ("a.cpp", "void copyToGpu(int x) {\n  HERE;\n}", GPUS),
+        ("a.cpp", "TEST(Index, OnGpu) {\n  HERE;\n}", GPUS),
+        ("a.cpp", "HERE(at::kCUDA);", GPUS),
+        ("a.py", "if x.is_cuda and not y:\n  HERE", GPUS),
+        ("a.py", "if x.is_cuda:\n  pass\nelse:\n  HERE", ""),
+        ("a.py", "if device != 'cuda':\n  HERE", ""),
+        ("a.py", "@requires_gpu\ndef f():\n  HERE", GPUS),
+        ("a.py", "@requires_gpu\ndef f():\n  pass\nHERE", ""),
+        ("a.py", "@skipIf(not has_gpu(), 'x')\nclass T:\n  def f(self):\n    HERE", GPUS),
+        ("a.py", "@skipIf(has_gpu(), 'x')\ndef f():\n  HERE", ""),
+        ("a.py", "pytestmark = pytest.mark.gpu\nHERE", GPUS),
+        ("a.py", "def f():\n  if not has_gpu:\n    return\n  HERE", GPUS),
+        ("a.py", "def f():\n  HERE\n  if not has_gpu:\n    return", ""),
+        ("a.py", "cannot be parsed\nif use_gpu:\n  HERE", GPUS),
+    ],
+)
+def test_code_that_runs_only_with_a_gpu(clone, path, source, expected):
+    assert summary_of_edit(clone, path, source) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "expected"),
+    [
+        ("k.cu", "/* a\n   b */\nint x;", "/* a\n   c */\nint x;", ""),
+        ("k.cu", "f(a, b); // x\n", "f(a,\n  b); // y\n", ""),
+        ("k.cu", "f();\ng();\nh();\n", "f();\n/*\ng();\n*/\nh();\n", GPUS),
+        ("k.cu", 'f("a  b");', 'f("a b");', GPUS),
+        ("k.cu", 'f("/*");\nold();\nf("*/");', 'f("/*");\nnew();\nf("*/");', GPUS),
+        ("k.cu", 's = R"(\n/* a\nb\n)";', 's = R"(\n/* a\nc\n)";', GPUS),
+        ("k.cu", "#define F (x)\n", "#define F(x)\n", GPUS),
+        ("k.cu", "a = b + +c;", "a = b ++c;", GPUS),
+        ("k.py", 'import triton\n"""Old\ntext."""', 'import triton\n"""New\ntext."""', ""),
+        ("k.py", 'import triton\nx = """\nold"""', 'import triton\nx = """\nnew"""', GPUS),
+        ("k.py", "import triton\nif a:\n  b\nc\n", "import triton\nif a:\n  b\n  c\n", GPUS),
+    ],
+)
+def test_comments_and_layout_are_not_code(clone, path, old, new, expected):
+    assert platform_summary(clone.commit({path: old}).plan({path: new})) == expected
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        ({}, GPUS),
+        ({"hip/k_hip.cpp": "int x;"}, "a100 h100"),
+        ({"hip/k_hip.cpp": '#include "../cuda/k_cuda.cu"'}, GPUS),
+        ({"hip/other.cpp": "int x;"}, "a100 h100"),
+        ({"hip/other.cpp": "int x;", "build.sh": "hipify-perl cuda/*"}, GPUS),
+        ({"hip/CMakeLists.txt": "add_library(x)"}, GPUS),
+    ],
+)
+def test_a_rocm_backend_with_source_of_its_own(clone, others, expected):
+    assert summary_of_edit(clone, "cuda/k_cuda.cu", "HERE", others) == expected

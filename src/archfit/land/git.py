@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from archfit._util.process import ToolTimeoutError, capture
 from archfit._util.text_files import MAX_FILE_BYTES
@@ -24,6 +25,13 @@ def error_summary(stderr: bytes) -> str:
     """Return the last lines of git's error output as one short line."""
     lines = (line.strip() for line in stderr.decode(errors="replace").splitlines())
     return "; ".join([line for line in lines if line][-3:])[:500].rstrip(".")
+
+
+class Hunk(NamedTuple):
+    """The numbers of some adjacent lines that a change removes, and of those in their place."""
+
+    removed: range
+    added: range
 
 
 @dataclass(frozen=True)
@@ -172,15 +180,17 @@ class Change:
                 if keys.get("path") == path:
                     yield keys.get("url", "")
 
-    def lines(self, path: str) -> tuple[set[int], set[int]]:
-        """Return the removed and the added line numbers, for a file that exists on both sides."""
+    def hunks(self, path: str) -> list[Hunk]:
+        """Return the changed places in a file that exists on both sides."""
         options = ("--unified=0", "--inter-hunk-context=0", "--text")
         patch = self.repository.output("diff", *_PLAIN_DIFF, *options, *self._revisions, "--", path)
-        removed, added = set[int](), set[int]()
-        for old, old_count, new, new_count in _HUNK.findall(patch):
-            removed.update(range(int(old), int(old) + int(old_count or 1)))
-            added.update(range(int(new), int(new) + int(new_count or 1)))
-        return removed, added
+        return [
+            Hunk(
+                range(int(old), int(old) + int(old_count or 1)),
+                range(int(new), int(new) + int(new_count or 1)),
+            )
+            for old, old_count, new, new_count in _HUNK.findall(patch)
+        ]
 
     @property
     def _revisions(self) -> list[str]:

@@ -76,6 +76,14 @@ def scopes(head: BlockHeader, catalog: Catalog) -> Iterator[tuple[str, CodeScope
             yield f"the else of {head.before}", scope
 
 
+def tests_that_hold(head: BlockHeader) -> Iterator[str]:
+    """Yield the parts of a condition that may be true, and not false, inside its block."""
+    if _CONDITION_START.match(head.text):
+        yield from (part for part in _COMPOUND.split(head.text) if part and not _is_negated(part))
+        if _is_negated(head.before) and not _COMPOUND.search(head.before):
+            yield head.before
+
+
 def functions_with(lines: Sequence[str], word: str) -> set[BlockHeader]:
     """Return the headers of the top-level Python functions that contain ``word``."""
     pairs = zip(lines, headers_around(lines), strict=True)
@@ -96,6 +104,10 @@ def name_of(head: BlockHeader) -> str:
     """Return the name of the function, class, extension, YAML key or item that a header starts."""
     found = _NAMED.match(head.text)
     return "".join(found.groups("")) if found else ""
+
+
+def _is_negated(condition: str) -> bool:
+    return bool(_NEGATION.search(condition) or re.search(r"!= *[A-Za-z]|(==|<=) *0\b", condition))
 
 
 def _selected(condition: str, catalog: Catalog, *, has_failed: bool) -> Iterator[CodeScope]:

@@ -25,7 +25,9 @@ _WINDOWS = re.compile(r"WIN32|MINGW|WINDOWS|MSVC(_\w+)?", re.I)
 _BACKENDS = {"CUDA": "CUDA", "NVIDIA": "CUDA", "HIP": "HIP", "ROCM": "HIP", "AMD": "HIP"}
 
 
-class _Command(NamedTuple):
+class Command(NamedTuple):
+    """A CMake command, with its name in lower case and the indexes of its lines."""
+
     name: str
     arguments: list[str]
     lines: range
@@ -34,7 +36,7 @@ class _Command(NamedTuple):
 def branches_around(lines: Sequence[str]) -> list[tuple[Branch, ...]]:
     """Return the branches around each line. An ``if`` is inside the branch that it opens."""
     around: list[tuple[Branch, ...]] = [()] * len(lines)
-    for command, branches in _with_branches(lines):
+    for command, branches in commands_with_branches(lines):
         for number in command.lines:
             around[number] = branches or around[number]
     return around
@@ -42,7 +44,7 @@ def branches_around(lines: Sequence[str]) -> list[tuple[Branch, ...]]:
 
 def definitions(lines: Sequence[str]) -> Iterator[Definition]:
     """Yield the variables that are set, and the macros that are passed to the compiler."""
-    for (name, arguments, _), branches in _with_branches(lines):
+    for (name, arguments, _), branches in commands_with_branches(lines):
         conditions = tuple(branch.condition for branch in branches)
         if name in ("set", "option", "cmake_dependent_option") and arguments:
             is_plain = name == "set" and len(arguments) == 2
@@ -54,7 +56,7 @@ def definitions(lines: Sequence[str]) -> Iterator[Definition]:
                 yield Definition(macro, value or "1", conditions)
 
 
-def _commands(lines: Sequence[str]) -> Iterator[_Command]:
+def _commands(lines: Sequence[str]) -> Iterator[Command]:
     text, words, depth = "\n".join(lines), list[str](), 0
     name, first, line, position = "", 0, 0, 0
     for token in _TOKEN.finditer(text):
@@ -67,10 +69,11 @@ def _commands(lines: Sequence[str]) -> Iterator[_Command]:
         depth += {"(": 1, ")": -1}.get(token[0], 0)
         words.append(token[0].strip('"'))
         if depth == 0:
-            yield _Command(name, words[1:-1], range(first, line + 1))
+            yield Command(name, words[1:-1], range(first, line + 1))
 
 
-def _with_branches(lines: Sequence[str]) -> Iterator[tuple[_Command, tuple[Branch, ...]]]:
+def commands_with_branches(lines: Sequence[str]) -> Iterator[tuple[Command, tuple[Branch, ...]]]:
+    """Yield each command with the branches around it."""
     stack: tuple[Branch, ...] = ()
     for command in _commands(lines):
         text = f"{command.name}({' '.join(command.arguments)})"

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from archfit.hardware.catalog import Catalog
 from archfit.hardware.model import Vendor
@@ -13,30 +12,14 @@ from archfit.land.gate.keywords import archs_of, keywords_in
 from archfit.land.gate.model import CodeScope
 from archfit.land.settings import OperatingSystem
 
-C_SUFFIXES = (
-    ".C",
-    ".H",
-    ".c",
-    ".cc",
-    ".cpp",
-    ".cxx",
-    ".h",
-    ".hh",
-    ".hpp",
-    ".hxx",
-    ".ipp",
-    ".tpp",
-    ".inc",
-    ".inl",
-    ".cu",
-    ".cuh",
-    ".hip",
-)
+COMPILED_SUFFIXES = (".C", ".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
+_HEADER_SUFFIXES = (".H", ".h", ".hh", ".hpp", ".hxx", ".ipp", ".tpp", ".inc", ".inl", ".cuh")
+C_SUFFIXES = (*COMPILED_SUFFIXES, *_HEADER_SUFFIXES)
 CMAKE_FILES = ("CMakeLists.txt", ".cmake", ".cmake.in")
 PYTHON_SUFFIXES = (".py", ".pyx", ".pxd", ".pxi")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
 
-_SOURCE_SUFFIXES = (*C_SUFFIXES, *PYTHON_SUFFIXES)
+SOURCE_SUFFIXES = (*C_SUFFIXES, *PYTHON_SUFFIXES)
 _CUDA_TEMPLATE = re.compile(r"\.cuh?\.\w+$")
 _WINDOWS_SUFFIXES = (".bat", ".cmd", ".ps1", ".vcxproj")
 # windows.py is left out, since signal libraries keep their window functions there.
@@ -61,12 +44,9 @@ DEVICE_CODE = re.compile(
 # One such call does not make a whole file GPU source, so it counts only in a changed line.
 GPU_CALL = re.compile(
     r"\b(cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl)[A-Z]|\.cuda\b|[\"']cuda[\"':]"
+    r"|(_|::k?|\bk)CUDA(?![a-z])|::cuda\b|\bis_cuda\b"
     r"|(HOST_?|GPU_)DEVICE\b|GPU_(GLOBAL|KERNEL|LAMBDA)\b|\bKOKKOS_(LAMBDA|\w*FUNCTION)\b"
 )
-_NVIDIA_LIBRARY = re.compile(
-    rb"\b(cutlass|cute|ptx)::|CUtensorMap|#\s*include\s*[<\"](cutlass|cute)/"
-)
-_ANY_ROCM = re.compile(rb"rocm|(?<![a-z])hip", re.I)
 # From this capability on, a kernel that is named for one usually has instructions of its own.
 _FIRST_SPECIFIC_SM = 90
 
@@ -88,11 +68,11 @@ def named_scopes(path: str, catalog: Catalog) -> Iterator[tuple[str, CodeScope]]
             later = (arch for arch in archs_of(Vendor.NVIDIA, catalog) if sm_number(arch) > first)
             if first < _FIRST_SPECIFIC_SM:
                 yield keyword.word, CodeScope(frozenset(later), is_guess=True)
-    for word in _words(path):
+    for word in words_of(path):
         family = (a for a, facts in catalog.architectures.items() if facts.family.lower() == word)
         if word in _VENDOR_WORDS:
             yield word, CodeScope(archs_of(_VENDOR_WORDS[word], catalog))
-        elif word.rstrip("0123456789") == "cuda" and not path.endswith(_SOURCE_SUFFIXES):
+        elif word.rstrip("0123456789") == "cuda" and not path.endswith(SOURCE_SUFFIXES):
             yield word, CodeScope(archs_of(Vendor.NVIDIA, catalog))
         elif word != "ada" and path.endswith(C_SUFFIXES) and (archs := frozenset(family)):
             # Elsewhere, "pascal" is a data set and "hopper" a robot; "ada" is short for adaptive.
@@ -113,7 +93,7 @@ def image_scopes(
 
 def block_scopes(name: str, catalog: Catalog) -> Iterator[CodeScope]:
     """Yield the GPUs and systems in the name of a block, such as ``build_rocm`` or ``Sm90Gemm``."""
-    words = _words(name)
+    words = words_of(name)
     if {"no", "not", "non", "without"}.isdisjoint(words):
         yield from (keyword.scope for keyword in keywords_in(name, catalog))
         yield from (
@@ -144,25 +124,15 @@ def is_shared_gpu_source(path: str, catalog: Catalog, *, has_device_code: bool) 
 
     "cuda" is no such sign, since ROCm builds compile CUDA source, directly or through hipify.
     """
-    if not (path.endswith(_SOURCE_SUFFIXES) or _CUDA_TEMPLATE.search(path)):
+    if not (path.endswith(SOURCE_SUFFIXES) or _CUDA_TEMPLATE.search(path)):
         return False
     if named_vendors(path, catalog):
-        return any({"cuda", "hip"} <= set(_words(part)) for part in path.split("/"))
-    is_named = not {"cu", "cuh", "cuda", "gpu"}.isdisjoint(_words(path))
+        return any({"cuda", "hip"} <= set(words_of(part)) for part in path.split("/"))
+    is_named = not {"cu", "cuh", "cuda", "gpu"}.isdisjoint(words_of(path))
     return is_named or has_device_code
 
 
-def is_not_for_rocm(path: str, read: Callable[[str], bytes | None]) -> bool:
-    """Return whether ROCm has its own copy of this CUDA source, or could not compile it."""
-    if not path.endswith(C_SUFFIXES):
-        return False
-    if path.endswith(".cu") and (copy := read(f"{path.removesuffix('.cu')}.hip")) is not None:
-        return posixpath.basename(path).encode() not in copy  # The copy may only include it.
-    content = read(path) or b""
-    return bool(_NVIDIA_LIBRARY.search(content)) and not _ANY_ROCM.search(content)
-
-
-def _words(name: str) -> list[str]:
+def words_of(name: str) -> list[str]:
     """Return the words of a name in lower case, also where only capitals separate them."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|(?<=CUDA)(?=[A-Z])", "_", name)
     return re.findall(r"[a-z0-9]+", spaced.lower())

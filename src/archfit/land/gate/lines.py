@@ -3,34 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
 from archfit.hardware.catalog import Catalog
-from archfit.hardware.model import Vendor
 from archfit.hardware.targets import vendor_of
-from archfit.land.gate import blocks, cmake, files, preprocessor
+from archfit.land.gate import blocks, files, run_time
+from archfit.land.gate.compiled_by import CompiledBy
 from archfit.land.gate.conditions import Branch
 from archfit.land.gate.definitions import Definitions
-from archfit.land.gate.keywords import archs_of, is_arch, keywords_in, without_archs
+from archfit.land.gate.keywords import is_arch, keywords_in, without_archs
 from archfit.land.gate.macros import Macros
-from archfit.land.gate.model import CodeScope
-from archfit.land.gate.unread import is_binary, unread_scopes
+from archfit.land.gate.model import CodeScope, Reason
+from archfit.land.gate.snapshot import Snapshot
+from archfit.land.gate.source_text import changed_code
+from archfit.land.gate.unread import unread_scopes
 from archfit.land.git import Change
 from archfit.land.settings import OperatingSystem
 
 _BLANK_OR_COMMENT = re.compile(
     r"\s*(//|#\s+(?!(if|el|endif|define|undef|include|pragma|error)\w*\b)|#?\s*$)"
 )
-_HASH_COMMENT = re.compile(r"^[ \t]*#[ \t#-].*", re.M)
-_HASH_COMMENTED = (*files.PYTHON_SUFFIXES, *files.CMAKE_FILES, ".sh", ".yml", ".yaml", ".toml")
-_OWN_TABLE = re.compile(r"^\[+tool\.archfit\b.*(\n(?!\[).*)*", re.M)
 _LINUX_TEST = re.compile(r"""(platform|system\(\)) *[=!]= *["'][Ll]inux""")
 _MAX_QUOTE_LENGTH = 70
 
-# What a line affects, with the reason.
-_Reason = tuple[str, CodeScope]
+_Headers = tuple[blocks.BlockHeader, ...]
 
 
 @dataclass(frozen=True)
@@ -42,32 +40,19 @@ class ChangedLine:
 
     place: str
     text: str
-    scopes: tuple[_Reason, ...]
-
-
-@dataclass(frozen=True)
-class _Side:
-    """A file before or after the change, with the numbers of its changed lines."""
-
-    lines: list[str]
-    changed: set[int]
-    commit: str | None
-    macros: Macros
-    remark: str
+    scopes: tuple[Reason, ...]
 
 
 class ChangeReader:
-    """Reads the files of one change, which share what is learnt about the project's macros."""
+    """Reads the files of one change, which share what is learnt about the project."""
 
     def __init__(self, change: Change, catalog: Catalog) -> None:
         self._change, self._catalog = change, catalog
-        self._before, self._after = (
-            Macros(Definitions(change.repository, commit, catalog), catalog)
-            for commit in (change.start, change.head)
-        )
+        self._before = _Side(Snapshot(change.repository, change.start), catalog, " (removed)")
+        self._after = _Side(Snapshot(change.repository, change.head), catalog, "")
 
     def changed_lines(self, path: str, *, is_claimed: bool) -> Iterator[ChangedLine]:
-        """Yield the changed lines, except for blank lines and comments.
+        """Yield the changed lines, except for blank lines, comments and changes of layout.
 
         ``is_claimed`` says that a platform's ``paths`` have the file, so nothing need be guessed.
         """
@@ -76,64 +61,58 @@ class ChangeReader:
             unread_scopes(self._change, path, contents, self._catalog, is_claimed=is_claimed)
         ):
             yield ChangedLine(path, "", unread)
-        old, new = (_text_lines(path, content) for content in contents)
+        old, new = (side.snapshot.lines(path) for side in (self._before, self._after))
         removed, added = (
-            self._change.lines(path)
+            changed_code(path, old, new, self._change.hunks(path))
             if old and new
             else (set(range(1, len(old) + 1)), set(range(1, len(new) + 1)))
         )
-        after = _Side(new, added, self._change.head, self._after, "")
-        before = _Side(old, removed, self._change.start, self._before, " (removed)")
-        for side, other in ((after, before), (before, after)):
-            if side.changed:
-                yield from self._read(path, side, other, is_claimed=is_claimed)
+        old_code, new_code = _with_code(old, removed), _with_code(new, added)
+        for side, changed, other in (
+            (self._after, new_code, old_code),
+            (self._before, old_code, new_code),
+        ):
+            if changed:
+                reader = _FileReader(path, side, is_claimed=is_claimed)
+                yield from reader.read(changed, _lists_of_archs(other.values(), self._catalog))
 
-    def _read(
-        self, path: str, side: _Side, other: _Side, *, is_claimed: bool
+
+class _Side:
+    """The project before or after the change. ``remark`` follows the numbers of its lines."""
+
+    def __init__(self, snapshot: Snapshot, catalog: Catalog, remark: str) -> None:
+        self.snapshot, self.catalog, self.remark = snapshot, catalog, remark
+        self.macros = Macros(Definitions(snapshot, catalog), catalog)
+        self.compiled_by = CompiledBy(snapshot, self.macros, catalog)
+
+
+class _FileReader:
+    """Reads the changed lines on one side of one file."""
+
+    def __init__(self, path: str, side: _Side, *, is_claimed: bool) -> None:
+        self._path, self._side, self._catalog = path, side, side.catalog
+        self._lines = side.snapshot.lines(path)
+        self._compiled_by = [] if is_claimed else side.compiled_by.scopes(path)
+        is_named = bool(files.named_vendors(path, side.catalog))
+        is_known = is_claimed or is_named or any(scope.archs for _, scope in self._compiled_by)
+        self._is_ordinary = path.endswith(files.SOURCE_SUFFIXES) and not is_known
+        is_setup = not is_claimed and path.rpartition("/")[2] == "setup.py"
+        self._builders = blocks.functions_with(self._lines, "CUDAExtension") if is_setup else set()
+        is_python = self._is_ordinary and path.endswith(".py")
+        self._guards = run_time.guarded_lines(self._lines) if is_python else {}
+
+    def read(
+        self, changed: Mapping[int, str], listed_too: Mapping[str, set[str]]
     ) -> Iterator[ChangedLine]:
-        catalog, lines = self._catalog, side.lines
-        is_cmake = path.endswith(files.CMAKE_FILES)
-        branches = list(
-            (cmake.branches_around if is_cmake else preprocessor.branches_around)(lines)
-        )
-        is_shared = not is_claimed and files.is_shared_gpu_source(
-            path,
-            catalog,
-            has_device_code=path in self._extension_sources or _has_device_code(side, branches),
-        )
+        path, catalog, lines = self._path, self._catalog, self._lines
         named = [(f"is in a file named for {w}", s) for w, s in files.named_scopes(path, catalog)]
         named += ((f"builds on {i}", s) for i, s in files.image_scopes(path, lines, catalog))
-        is_setup = not is_claimed and path.rpartition("/")[2] == "setup.py"
-        builders = blocks.functions_with(lines, "CUDAExtension") if is_setup else set()
-        read = partial(self._change.repository.content, side.commit)
-        is_cuda_only = is_shared and files.is_not_for_rocm(path, read)
-        never = archs_of(Vendor.AMD, catalog) if is_cuda_only else frozenset[str]()
-        listed_too = self._lists_of_archs(other)
-
-        @cache
-        def from_conditions(
-            branches: tuple[Branch, ...], heads: tuple[blocks.BlockHeader, ...]
-        ) -> list[_Reason]:
-            compiled = list(side.macros.scopes(branches))
-            inside = [*compiled, *(each for head in heads for each in blocks.scopes(head, catalog))]
-            found = [(f"is inside {shortened(where)}", scope) for where, scope in inside]
-            if is_shared or (builders.intersection(heads) and not inside):
-                # A compiler sees both sides of a plain if, but Python runs only one.
-                is_decided = path.endswith(".py") and not any(" or " in w for w, _ in inside)
-                kept = side.macros.archs_keeping(branches) - never
-                found += () if inside and is_decided else self._other_vendors(kept, compiled)
-            if not inside:
-                names = map(blocks.name_of, heads)
-                found += (
-                    (f"is inside {n}", s) for n in names for s in files.block_scopes(n, catalog)
-                )
-            return found
-
-        heads = [()] * len(lines) if is_cmake else blocks.headers_around(lines)
-        for number, (text, around, above) in enumerate(zip(lines, branches, heads, strict=True), 1):
-            if number not in side.changed or _BLANK_OR_COMMENT.match(text):
-                continue
-            inside = from_conditions(around, above)
+        is_cmake = path.endswith(files.CMAKE_FILES)
+        heads = [()] * len(lines) if is_cmake else list(blocks.headers_around(lines))
+        branches, from_context = self._side.snapshot.branches(path), cache(self._from_context)
+        for number, text in changed.items():
+            above = heads[number - 1]
+            inside = from_context(branches[number - 1], above, self._gpu_use(number, text, above))
             unchanged = listed_too.get(without_archs(text), set())
             # An evaluated #if says more exactly than the word itself which GPUs are meant.
             if inside and text.lstrip().startswith("#"):
@@ -143,58 +122,71 @@ class ChangeReader:
             if _LINUX_TEST.search(text):
                 windows = CodeScope(system=OperatingSystem.WINDOWS, is_guess=True)
                 said.append(("treats Linux differently", windows))
-            yield ChangedLine(f"{path}:{number}{side.remark}", text, (*inside, *said, *named))
+            yield ChangedLine(f"{path}:{number}{self._side.remark}", text, (*inside, *said, *named))
 
-    @cached_property
-    def _extension_sources(self) -> set[str]:
-        content = self._change.repository.content(self._change.head, "setup.py")
-        return blocks.extension_sources(_text_lines("setup.py", content))
+    def _gpu_use(self, number: int, text: str, heads: _Headers) -> str | None:
+        """Return why a line is for GPUs, in a file that any build may have."""
+        if self._builders.intersection(heads):
+            return "is in a function that makes a CUDAExtension"
+        if not self._is_ordinary:
+            return None
+        if files.GPU_CALL.search(text):
+            return "uses a GPU"
+        if guard := self._guards.get(number):
+            return f"is guarded by {shortened(guard)}"
+        block = run_time.gpu_block(heads)
+        return block and f"is inside {shortened(block)}"
 
-    def _lists_of_archs(self, side: _Side) -> dict[str, set[str]]:
-        """Map the rest of each changed line that lists architectures to those that it lists.
-
-        Adding one to such a list changes nothing for the others.
-        """
-        found: dict[str, list[set[str]]] = {}
-        for text in (
-            side.lines[number - 1] for number in side.changed if number <= len(side.lines)
-        ):
-            keywords = keywords_in(text, self._catalog)
-            if archs := {each.word for each in keywords if is_arch(each)}:
-                found.setdefault(without_archs(text), []).append(archs)
-        # Between several such lines, an architecture may have moved from one list to another.
-        return {rest: lists[0] for rest, lists in found.items() if len(lists) == 1}
-
-    def _other_vendors(self, kept: frozenset[str], found: Sequence[_Reason]) -> Iterator[_Reason]:
-        """Yield the GPUs that compile a line of shared source, of vendors not yet ``found``."""
-        if any(scope.system for _, scope in found):
-            return
-        seen = {vendor_of(arch) for _, scope in found for arch in scope.archs}
-        for vendor in Vendor:
-            if vendor not in seen and (archs := kept & archs_of(vendor, self._catalog)):
-                scope = CodeScope(archs, is_guess=vendor is Vendor.AMD)
-                yield "is GPU source that no platform's paths claim", scope
-
-
-def _has_device_code(side: _Side, branches: Sequence[tuple[Branch, ...]]) -> bool:
-    """Return whether the file uses a GPU in every build, and not only under an ``#if``."""
-    return any(
-        not any(side.macros.scopes(around))
-        for number, (text, around) in enumerate(zip(side.lines, branches, strict=True), 1)
-        if files.DEVICE_CODE.search(text)
-        or (number in side.changed and files.GPU_CALL.search(text))
-        if not _BLANK_OR_COMMENT.match(text)
-    )
+    def _from_context(
+        self, branches: tuple[Branch, ...], heads: _Headers, gpu_use: str | None
+    ) -> list[Reason]:
+        """Return what a line affects through its file, and the branches and blocks around it."""
+        catalog, side = self._catalog, self._side
+        compiled = list(side.macros.scopes(branches))
+        inside = [*compiled, *(each for head in heads for each in blocks.scopes(head, catalog))]
+        found = [(f"is inside {shortened(where)}", scope) for where, scope in inside]
+        # A compiler sees both sides of a plain if, but Python runs only one.
+        is_decided = self._path.endswith(".py") and not any(" or " in w for w, _ in inside)
+        if not (inside and is_decided):
+            found += _narrowed(self._compiled_by, side.macros.archs_keeping(branches), compiled)
+        if gpu_use and not inside:
+            for_gpus = side.compiled_by.for_gpus(self._path, gpu_use)
+            found += _narrowed(for_gpus, side.macros.archs_keeping(branches), compiled)
+        if not inside:
+            names = map(blocks.name_of, heads)
+            found += ((f"is inside {n}", s) for n in names for s in files.block_scopes(n, catalog))
+        return found
 
 
-def _text_lines(path: str, content: bytes | None) -> list[str]:
-    """Return a file's lines, without archfit's settings, or comments that look like directives."""
-    if content is None or is_binary(content):
-        return []
-    text = content.decode("utf-8-sig", errors="replace")
-    if path == "pyproject.toml":
-        text = _OWN_TABLE.sub(lambda table: "\n" * table[0].count("\n"), text)
-    return (_HASH_COMMENT.sub("", text) if path.endswith(_HASH_COMMENTED) else text).split("\n")
+def _narrowed(
+    of_file: Sequence[Reason], kept: frozenset[str], of_line: Sequence[Reason]
+) -> Iterator[Reason]:
+    """Yield the file's builds that keep a line, except for vendors that its branches settle."""
+    if any(scope.system for _, scope in of_line):
+        return
+    settled = {vendor_of(arch) for _, scope in of_line for arch in scope.archs}
+    for why, scope in of_file:
+        archs = frozenset(arch for arch in scope.archs & kept if vendor_of(arch) not in settled)
+        if archs or scope.system:
+            yield why, replace(scope, archs=archs)
+
+
+def _with_code(lines: Sequence[str], numbers: set[int]) -> dict[int, str]:
+    pairs = enumerate(lines, 1)
+    return {n: text for n, text in pairs if n in numbers and not _BLANK_OR_COMMENT.match(text)}
+
+
+def _lists_of_archs(lines: Iterable[str], catalog: Catalog) -> dict[str, set[str]]:
+    """Map the rest of each line that lists architectures to those that it lists.
+
+    Adding one to such a list changes nothing for the others.
+    """
+    found: dict[str, list[set[str]]] = {}
+    for text in lines:
+        if archs := {each.word for each in keywords_in(text, catalog) if is_arch(each)}:
+            found.setdefault(without_archs(text), []).append(archs)
+    # Between several such lines, an architecture may have moved from one list to another.
+    return {rest: lists[0] for rest, lists in found.items() if len(lists) == 1}
 
 
 def shortened(text: str) -> str:

@@ -26,6 +26,13 @@ _WINDOWS_COMPILER = re.compile(r"_MSC_(FULL_)?VER|__MINGW(32|64)__")
 _GFX = re.compile(r"__gfx(\w+)__", re.I)
 _FEATURE = re.compile(r"__CUDA_ARCH_FEAT_SM(\d+)_ALL")
 _NEGATIVE_WORDS = {"NO", "NOT", "DISABLE", "WITHOUT", "SKIP", "OR"}
+_CPU_ONLY = re.compile(r"(^|_)((NO|DISABLE|WITHOUT)_(CUDA|GPU)|CPU_ONLY)$")
+_GPU_SWITCH = re.compile(r"(^|_)(USE|USING|WITH|ENABLE|HAVE|HAS)_GPU$")
+_AMD_WORD = re.compile(r"HIP|ROCM|(HIP|ROC)(BLAS|FFT|RAND|SOLVER|SPARSE|TRACER|TX)|MIOPEN|RCCL")
+_NVIDIA_WORD = re.compile(
+    r"CUDA(TOOLKIT)?|CU(BLAS|DNN|FFT|PTI|RAND|SOLVER|SPARSE)|NCCL|NV(ML|RTC|TX)"
+)
+_OTHER_GPUS = {"INTEL", "SYCL"}
 _MAX_DEPTH = 20
 
 
@@ -75,11 +82,22 @@ class Macros:
             if self._truth(conditions, _Build(arch)) is not False
         )
 
+    def is_kept_without_gpu(self, branches: Sequence[Branch]) -> bool:
+        """Return whether a build with no GPU is sure to take ``branches``."""
+        return self._truth((branch.condition for branch in branches), _CPU) is True
+
+    def is_dropped_without_gpu(self, branches: Sequence[Branch]) -> bool:
+        """Return whether a build with no GPU is sure not to take ``branches``."""
+        return self._truth((branch.condition for branch in branches), _CPU) is False
+
+    def is_about_gpus(self, branches: Sequence[Branch]) -> bool:
+        return any(self._vendors(branch.condition) for branch in branches)
+
     def _is_host_code(self, branches: Sequence[Branch]) -> bool:
         """Return whether code that no GPU seems to keep may be in a GPU's build all the same."""
         conditions = [branch.condition for branch in branches]
         is_device_test = any("__CUDA_ARCH__" in each or "_DEVICE_" in each for each in conditions)
-        return is_device_test or self._truth(conditions, _CPU) is False
+        return is_device_test or self.is_dropped_without_gpu(branches)
 
     def _vendors(self, condition: str) -> set[Vendor]:
         """Return the vendors whose GPUs a condition distinguishes between."""
@@ -177,17 +195,22 @@ def _predefined(name: str, build: _Build, catalog: Catalog) -> Value:
 def _guessed(name: str, build: _Build) -> Value:
     """Return the value that a name such as ``WITH_HIP`` or ``ROCM_WARP_SIZE_64`` suggests."""
     words = name.removeprefix(VARIABLE).strip("_").upper().split("_")
+    if build.arch is not None and _CPU_ONLY.search("_".join(words)):
+        return _switch(not build.arch)
     if build.arch is None or _NEGATIVE_WORDS.intersection(words):
         return Value()
     vendor = vendor_of(build.arch) if build.arch else None
-    meant = {Vendor.AMD} if {"HIP", "ROCM"}.intersection(words) else set()
-    if "CUDA" in words or "CUDATOOLKIT" in words:
+    meant = {Vendor.AMD} if any(map(_AMD_WORD.fullmatch, words)) else set()
+    if any(map(_NVIDIA_WORD.fullmatch, words)):
         meant.add(Vendor.NVIDIA)
         # ROCm builds compile CUDA source too, and often with its macros.
         if vendor is Vendor.AMD and not name.startswith(VARIABLE):
             return Value()
+    if not meant and _GPU_SWITCH.search("_".join(words)):
+        return _switch(vendor is not None)
     if not meant:
-        return Value()
+        is_for_gpus = "GPU" in words and _OTHER_GPUS.isdisjoint(words)
+        return UNDEFINED if is_for_gpus and vendor is None else Value()
     if vendor not in meant:
         return UNDEFINED
     return _switch(True) if words[-1] in ("HIP", "ROCM", "CUDA") else Value()

@@ -20,6 +20,10 @@ class CodeScope:
     is_guess: bool = False
 
 
+# What some code affects, with the reason.
+Reason = tuple[str, CodeScope]
+
+
 @dataclass(frozen=True)
 class Definition:
     """A place where a macro or a CMake variable gets a value, if all of ``conditions`` hold."""

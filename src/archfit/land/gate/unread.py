@@ -9,11 +9,8 @@ from archfit.hardware.model import Vendor
 from archfit.land.gate import files
 from archfit.land.gate.keywords import archs_of
 from archfit.land.gate.model import CodeScope
+from archfit.land.gate.source_text import is_binary
 from archfit.land.git import Change
-
-
-def is_binary(content: bytes | None) -> bool:
-    return content is not None and b"\0" in content[:8000]
 
 
 def unread_scopes(
