@@ -388,6 +388,7 @@ INCLUDE = '#include "lib/a.h"\n'
         ({"k.cu": '#include "b.h"', "b.h": INCLUDE + '#include "b.h"'}, GPUS),
         ({"k.cu": f"#ifdef USE_ROCM\n{INCLUDE}#endif"}, "rocm"),
         ({"k.hip": INCLUDE}, "rocm"),
+        ({"k.hip": f"\ufeff{INCLUDE}"}, "rocm"),
         ({"k.cu": f"/*\n{INCLUDE}*/"}, ""),
         ({"k.cu": '#include "a.h"', "a.h": ""}, ""),
         ({"k.cu": "#include <a.h>"}, ""),
@@ -436,6 +437,12 @@ def test_source_that_needs_a_toolkit_through_its_headers(clone, header, expected
         ("if(USE_HIP)\nadd_subdirectory(lib)\nendif()", "rocm"),
         ("add_subdirectory(lib)", ""),
         ("if(USE_HIP)\ninclude(More)\nendif()", "rocm"),
+        ("add_library(x $<$<BOOL:${USE_HIP}>:lib/a.cpp>)", "rocm"),
+        ("set(MORE lib/a.cpp)\nif(WIN32)\nadd_library(x ${MORE})\nendif()", "windows"),
+        ("set(MORE lib/a.cpp)\nif(WIN32)\nf(x ${MORE})\nendif()\nf(y ${MORE})", ""),
+        ("#[[\n# ]]\nif(WIN32)\nadd_library(x lib/a.cpp)\nendif()", "windows"),
+        ("macro(m)\nenable_language(CUDA)\nendmacro()", ""),
+        ("function(f)\nreturn()\nendfunction()\nenable_language(CUDA)", GPUS),
         ("project(x LANGUAGES CXX CUDA)", GPUS),
         ("find_package(CUDAToolkit REQUIRED)", GPUS),
         ("find_package(CUDAToolkit)", ""),
@@ -474,6 +481,9 @@ def test_source_belongs_to_the_builds_for_which_cmake_takes_it(clone, top, expec
         ("a.py", "@requires_gpu\ndef f():\n  pass\nHERE", ""),
         ("a.py", "@skipIf(not has_gpu(), 'x')\nclass T:\n  def f(self):\n    HERE", GPUS),
         ("a.py", "@skipIf(has_gpu(), 'x')\ndef f():\n  HERE", ""),
+        ("a.py", "class E:\n  'Only this.'\n@requires_gpu\ndef f():\n  HERE", GPUS),
+        ("a.py", "@click.option('--gpu')\ndef f():\n  HERE", ""),
+        pytest.param("a.py", f"if not x:\n  y = {'x + ' * 400}x\nHERE", "", id="deep"),
         ("a.py", "pytestmark = pytest.mark.gpu\nHERE", GPUS),
         ("a.py", "def f():\n  if not has_gpu:\n    return\n  HERE", GPUS),
         ("a.py", "def f():\n  HERE\n  if not has_gpu:\n    return", ""),
@@ -493,6 +503,10 @@ def test_code_that_runs_only_with_a_gpu(clone, path, source, expected):
         ("k.cu", 'f("a  b");', 'f("a b");', GPUS),
         ("k.cu", 'f("/*");\nold();\nf("*/");', 'f("/*");\nnew();\nf("*/");', GPUS),
         ("k.cu", 's = R"(\n/* a\nb\n)";', 's = R"(\n/* a\nc\n)";', GPUS),
+        ("k.cu", 'a=-1; f("ERROR");', 'a = -1; f("ERROR");', ""),
+        ("k.cu", "#define F \\\n  a\n", "#define F \\\n/* why */\n  a\n", GPUS),
+        ("k.py", "import triton  # old\n", "import triton  # new\n", ""),
+        ("k.py", "import cupy\ns = '''\n# define A 1\n'''", "import cupy\ns = '''\n'''", GPUS),
         ("k.cu", "#define F (x)\n", "#define F(x)\n", GPUS),
         ("k.cu", "a = b + +c;", "a = b ++c;", GPUS),
         ("k.py", 'import triton\n"""Old\ntext."""', 'import triton\n"""New\ntext."""', ""),
@@ -512,8 +526,28 @@ def test_comments_and_layout_are_not_code(clone, path, old, new, expected):
         ({"hip/k_hip.cpp": '#include "../cuda/k_cuda.cu"'}, GPUS),
         ({"hip/other.cpp": "int x;"}, "a100 h100"),
         ({"hip/other.cpp": "int x;", "build.sh": "hipify-perl cuda/*"}, GPUS),
+        ({"hip/a.hip": '#include "../b.h"', "b.h": '#include "cuda/k_cuda.cu"'}, GPUS),
+        ({"hip/a.h": "", "CMakeLists.txt": "hip_add_library(x cuda/k_cuda.cu)"}, GPUS),
         ({"hip/CMakeLists.txt": "add_library(x)"}, GPUS),
     ],
 )
 def test_a_rocm_backend_with_source_of_its_own(clone, others, expected):
     assert summary_of_edit(clone, "cuda/k_cuda.cu", "HERE", others) == expected
+
+
+def test_a_list_for_one_vendor_does_not_hide_a_call_of_cuda(clone):
+    others = {"CMakeLists.txt": "if(USE_HIP)\nadd_library(x a.cpp)\nendif()"}
+    assert summary_of_edit(clone, "a.cpp", "cudaFree(HERE);", others) == GPUS
+
+
+def test_a_checkout_with_windows_line_endings(clone):
+    source = "#ifdef USE_ROCM\nint x;\n#endif\nint old;\n"
+    clone.commit({".gitattributes": "*.cpp text eol=crlf", "a.cpp": source})
+    edited = source.replace("old", "new").replace("\n", "\r\n")
+    assert platform_summary(clone.plan({"a.cpp": edited})) == ""
+
+
+def test_a_tracked_file_that_gitignore_matches_is_searched(clone):
+    clone.commit({"a.cmake": "if(WIN32)\nadd_library(x a.cpp)\nendif()", "a.cpp": "int x;\n"})
+    clone.commit({".gitignore": "*.cmake"})
+    assert platform_summary(clone.plan({"a.cpp": "int x;\nint y;\n"})) == "windows"

@@ -12,7 +12,7 @@ from archfit.land.gate.model import Definition
 # Variables get this prefix, which keeps them apart from macros of the same name.
 VARIABLE = "cmake__"
 
-_TOKEN = re.compile(
+TOKEN = re.compile(
     r"""(?P<comment>\#\[(=*)\[.*?\]\2\]|\#[^\n]*)|\[(=*)\[.*?\]\3\]
     |"(?:\\.|[^"\\])*"|[()]|(?:\\.|[^\s()"\#\\])+""",
     re.S | re.X,
@@ -59,7 +59,7 @@ def definitions(lines: Sequence[str]) -> Iterator[Definition]:
 def _commands(lines: Sequence[str]) -> Iterator[Command]:
     text, words, depth = "\n".join(lines), list[str](), 0
     name, first, line, position = "", 0, 0, 0
-    for token in _TOKEN.finditer(text):
+    for token in TOKEN.finditer(text):
         line, position = line + text.count("\n", position, token.start()), token.start()
         if token["comment"]:
             continue

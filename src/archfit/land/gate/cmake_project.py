@@ -19,7 +19,9 @@ _LISTS = "CMakeLists.txt"
 _THIS_FOLDER = re.compile(r"^\$\{CMAKE_CURRENT_(SOURCE|LIST)_DIR\}/")
 _TOP_FOLDER = re.compile(r"^\$\{(CMAKE|PROJECT)_SOURCE_DIR\}/")
 # These commands mention a file without building it.
-_NOT_BUILDING = re.compile(r"set_\w*propert\w+|install|message|(else)?if|source_group")
+_NOT_BUILDING = re.compile(
+    r"set_\w*propert\w+|install|message|(else)?if|source_group|add_custom_target"
+)
 _GPU_BACKENDS = {"CUDA", "HIP", "ROCM", "SYCL", "NVIDIA", "AMD"}
 _TOOLKITS = {"CUDA", "CUDATOOLKIT", "HIP"}
 
@@ -55,7 +57,7 @@ class CMakeProject:
         for user in users:
             for command, branches in self._commands_in(user):
                 if _takes_in(user, command, target, is_cmake=is_cmake):
-                    yield Mention(user, branches, _name_of(command))
+                    yield from self._uses(user, command, branches, name)
 
     def nearest(self, path: str) -> Iterator[Mention]:
         """Yield the ``CMakeLists.txt`` in the file's folder, or else the nearest one above it."""
@@ -67,12 +69,39 @@ class CMakeProject:
     @cached_property
     def needs_gpu(self) -> bool:
         """Return whether the top ``CMakeLists.txt`` allows no build without a GPU."""
+        depth = 0
         for command, branches in self._commands_in(_LISTS):
+            depth += command.name in ("function", "macro")
+            depth -= command.name in ("endfunction", "endmacro")
+            if depth:  # What a function does depends on where it is called.
+                continue
             if command.name == "return" and not self.macros.is_dropped_without_gpu(branches):
                 return False
             if self._demands_gpu(command, branches) and self.macros.is_kept_without_gpu(branches):
                 return True
         return False
+
+    def _uses(
+        self, user: str, command: cmake.Command, branches: tuple[Branch, ...], name: str
+    ) -> Iterator[Mention]:
+        """Yield a command that lists the file ``name``, or those that use the list it fills."""
+        filled = (
+            command.arguments[1:2] if command.name in ("list", "file") else command.arguments[:1]
+        )
+        # The condition of a generator expression, as in $<$<BOOL:${USE_CUDA}>:a.cpp>.
+        tests = (each.rpartition(">:")[0] for each in command.arguments if name in each)
+        title = " ".join([command.name, *filled, *tests])
+        variable = f"${{{''.join(filled)}}}"
+        is_local = command.name in ("set", "list", "file") and not any(
+            variable in text for path, text in self._texts.items() if path != user
+        )
+        uses = [each for each in self._commands_in(user) if variable in each[0].arguments]
+        if not (is_local and uses):
+            yield Mention(user, branches, title)
+            return
+        for use, around in uses:
+            if not _NOT_BUILDING.fullmatch(use.name):
+                yield Mention(user, (*around, *branches), title)
 
     def _demands_gpu(self, command: cmake.Command, branches: tuple[Branch, ...]) -> bool:
         match command.name, [word.upper() for word in command.arguments]:
@@ -129,6 +158,8 @@ def _means(user: str, argument: str, path: str, *, is_recursive: bool) -> bool:
     """Return whether an argument in the CMake file ``user`` names ``path``, or matches it."""
     if "*" not in argument and posixpath.basename(path) not in argument:
         return False
+    if argument.startswith("$<"):
+        argument = argument.rpartition(">:")[2].rstrip(">")
     folder = "" if _TOP_FOLDER.match(argument) else posixpath.dirname(user)
     name = _THIS_FOLDER.sub("", _TOP_FOLDER.sub("", argument))
     # The value of another variable is unknown, as is the folder that includes a .cmake file.
@@ -137,9 +168,3 @@ def _means(user: str, argument: str, path: str, *, is_recursive: bool) -> bool:
     parent, _, last = posixpath.normpath(posixpath.join(folder, name)).rpartition("/")
     pattern = re.escape(f"{parent}/".lstrip("/")) + "(.*/)?" * is_recursive + re.escape(last)
     return bool(re.fullmatch(re.sub(r"(\\\*)+", "[^/]*", pattern), path))
-
-
-def _name_of(command: cmake.Command) -> str:
-    """Return the command's name, with that of the variable or target that it fills."""
-    filled = command.arguments[1:2] if command.name in ("list", "file") else command.arguments[:1]
-    return f"{command.name}({' '.join(filled)})"

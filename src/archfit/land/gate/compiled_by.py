@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
 
 from archfit.hardware.catalog import Catalog
 from archfit.hardware.model import Vendor
+from archfit.hardware.targets import vendor_of
 from archfit.land.gate import blocks, files
 from archfit.land.gate.cmake_project import CMakeProject, Mention
 from archfit.land.gate.includes import Includes
@@ -25,6 +26,7 @@ class CompiledBy:
         self._snapshot, self._macros, self._catalog = snapshot, macros, catalog
         self._includes, self._cmake = Includes(snapshot, macros), CMakeProject(snapshot, macros)
         self._rocm = RocmSources(snapshot)
+        self._is_cuda_only: dict[str, bool] = {}
 
     def scopes(self, path: str) -> list[Reason]:
         """Return the builds with the reasons, or nothing if any build may take in the file."""
@@ -44,11 +46,30 @@ class CompiledBy:
 
     def for_gpus(self, path: str, why: str) -> list[Reason]:
         """Return NVIDIA's GPUs, and AMD's as a guess, unless ROCm has no use for the file."""
-        is_cuda_only = self._rocm.leave_out(path)
+        if path not in self._is_cuda_only:
+            self._is_cuda_only[path] = self._rocm.leave_out(path) and not self._rocm_takes_in(path)
         return [
             (why, CodeScope(archs_of(vendor, self._catalog), is_guess=vendor is Vendor.AMD))
-            for vendor in ([Vendor.NVIDIA] if is_cuda_only else Vendor)
+            for vendor in ([Vendor.NVIDIA] if self._is_cuda_only[path] else Vendor)
         ]
+
+    def _rocm_takes_in(self, path: str) -> bool:
+        """Return whether ROCm's own code includes or lists a file, however indirectly."""
+        waiting, seen = [path], {path}
+        while waiting:
+            current = waiting.pop()
+            users = [Mention(*each) for each in self._includes.includers(current)]
+            if current.endswith(files.COMPILED_SUFFIXES):
+                users += self._cmake.mentions(current)
+            for user in users:
+                inside = [scope for _, scope in self._macros.scopes(user.branches) if scope.archs]
+                scopes = inside or self._named_scopes(user)
+                if {vendor_of(arch) for scope in scopes for arch in scope.archs} == {Vendor.AMD}:
+                    return True
+                if not inside and user.path not in seen:
+                    seen.add(user.path)
+                    waiting.append(user.path)
+        return False
 
     def _is_gpu_source(self, path: str) -> bool:
         pairs = zip(self._snapshot.lines(path), self._snapshot.branches(path), strict=True)
@@ -96,13 +117,16 @@ class CompiledBy:
             return inside
         if on_system := [scope for scope in inside if scope.system]:
             return on_system
-        own: Sequence[CodeScope] = [
+        own = self._named_scopes(user)
+        if self._is_gpu_source(user.path):
+            own = [scope for _, scope in self.for_gpus(user.path, "")]
+        return inside if own and inside else own
+
+    def _named_scopes(self, user: Mention) -> list[CodeScope]:
+        return [
             *(scope for _, scope in files.named_scopes(user.path, self._catalog)),
             *files.block_scopes(user.name, self._catalog),
         ]
-        if self._is_gpu_source(user.path):
-            own = [scope for _, scope in self.for_gpus(user.path, "")]
-        return list(inside if own and inside else own)
 
     @cached_property
     def _extension_sources(self) -> set[str]:

@@ -20,7 +20,7 @@ _TOOLKIT_HEADER = re.compile(
     r"|(hip|hipblas|hipcub|miopen|rccl|rocblas|rocprim|cub|(ATen|c10)/(cuda|hip))/.*"
 )
 # Folders that are usually on the search path, so that <name.h> may mean a file in them.
-_SEARCHED_FOLDERS = ("", "include", "inc", "src")
+_SEARCHED_FOLDERS = ("", "include", "inc", "src", "csrc")
 
 
 @dataclass
@@ -96,7 +96,7 @@ class Includes:
     @cached_property
     def _named(self) -> list[tuple[str, str]]:
         """List every file with each name that it includes, from one search of them all."""
-        matches = self.snapshot.search(r"""^\s*#\s*include\s*[<"][^>"]+""", files.C_SUFFIXES)
+        matches = self.snapshot.search(r"""#\s*include\s*[<"][^>"]+""", files.C_SUFFIXES)
         return [(path, found[1][1:]) for path, text in matches if (found := _INCLUDE.match(text))]
 
     @cached_property

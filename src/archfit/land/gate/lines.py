@@ -17,14 +17,11 @@ from archfit.land.gate.keywords import is_arch, keywords_in, without_archs
 from archfit.land.gate.macros import Macros
 from archfit.land.gate.model import CodeScope, Reason
 from archfit.land.gate.snapshot import Snapshot
-from archfit.land.gate.source_text import changed_code
+from archfit.land.gate.source_text import changed_code, with_code
 from archfit.land.gate.unread import unread_scopes
 from archfit.land.git import Change
 from archfit.land.settings import OperatingSystem
 
-_BLANK_OR_COMMENT = re.compile(
-    r"\s*(//|#\s+(?!(if|el|endif|define|undef|include|pragma|error)\w*\b)|#?\s*$)"
-)
 _LINUX_TEST = re.compile(r"""(platform|system\(\)) *[=!]= *["'][Ll]inux""")
 _MAX_QUOTE_LENGTH = 70
 
@@ -67,7 +64,7 @@ class ChangeReader:
             if old and new
             else (set(range(1, len(old) + 1)), set(range(1, len(new) + 1)))
         )
-        old_code, new_code = _with_code(old, removed), _with_code(new, added)
+        old_code, new_code = with_code(old, removed), with_code(new, added)
         for side, changed, other in (
             (self._after, new_code, old_code),
             (self._before, old_code, new_code),
@@ -94,7 +91,7 @@ class _FileReader:
         self._lines = side.snapshot.lines(path)
         self._compiled_by = [] if is_claimed else side.compiled_by.scopes(path)
         is_named = bool(files.named_vendors(path, side.catalog))
-        is_known = is_claimed or is_named or any(scope.archs for _, scope in self._compiled_by)
+        is_known = is_claimed or is_named or any(scope.is_guess for _, scope in self._compiled_by)
         self._is_ordinary = path.endswith(files.SOURCE_SUFFIXES) and not is_known
         is_setup = not is_claimed and path.rpartition("/")[2] == "setup.py"
         self._builders = blocks.functions_with(self._lines, "CUDAExtension") if is_setup else set()
@@ -169,11 +166,6 @@ def _narrowed(
         archs = frozenset(arch for arch in scope.archs & kept if vendor_of(arch) not in settled)
         if archs or scope.system:
             yield why, replace(scope, archs=archs)
-
-
-def _with_code(lines: Sequence[str], numbers: set[int]) -> dict[int, str]:
-    pairs = enumerate(lines, 1)
-    return {n: text for n, text in pairs if n in numbers and not _BLANK_OR_COMMENT.match(text)}
 
 
 def _lists_of_archs(lines: Iterable[str], catalog: Catalog) -> dict[str, set[str]]:

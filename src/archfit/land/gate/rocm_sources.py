@@ -12,6 +12,7 @@ from archfit.land.gate import files
 from archfit.land.gate.snapshot import Snapshot
 
 _ROCM = re.compile(r"rocm|rccl|(?<![a-z])hip", re.I)
+_CUDA_NAME = re.compile(r"cuda|nccl|\.cuh?$", re.I)
 _NVIDIA_LIBRARY = re.compile(
     r"\b(cutlass|cute|ptx)::|CUtensorMap|#\s*include\s*[<\"](cutlass|cute)/"
 )
@@ -31,6 +32,8 @@ class RocmSources:
         text = "\n".join(self.snapshot.lines(path))
         if _NVIDIA_LIBRARY.search(text) and not _ROCM.search(text):
             return True
+        if not _CUDA_NAME.search(path):
+            return False
         if copies := [each for each in self._by_key.get(_key(path), ()) if each != path]:
             return not any(self._includes(copy, path) for copy in copies)
         return not _ROCM.search(f"{path} {text}") and self._has_own_folder(path)

@@ -11,7 +11,8 @@ from archfit.land.gate.files import words_of
 from archfit.land.gate.source_text import parse_python
 
 _GPU_WORDS = {"cuda", "gpu", "gpus"}
-_LACK = re.compile(r"\(not |\b(or|and) not |<|!=|== 0|is None|(?i:if_?(no|lt|less))")
+_LACK = re.compile(r"\( ?not |\b(or|and) not |<|!=|== 0|is (None|False)|(?i:if_?(no|lt|less))")
+_MARK = re.compile(r"skip|require|mark|param|only", re.I)
 _CALL = re.compile(r"(?!(?:if|for|while|switch|return)\b)[\w\s:<>,*&~]*?(\w+)\s*\(")
 
 
@@ -32,33 +33,35 @@ def gpu_block(heads: Sequence[blocks.BlockHeader]) -> str | None:
 
 def guarded_lines(lines: Sequence[str]) -> dict[int, str]:
     """Map each line of Python that is skipped without a GPU to the code that skips it."""
-    return {
-        number: ast.unparse(guard)
-        for node in ast.walk(parse_python("\n".join(lines)))
-        for guard in _guards(node)
-        if _asks_for_gpu(ast.unparse(guard))
-        for number in range(
-            max(guard.lineno, getattr(node, "lineno", 0)),
-            getattr(node, "end_lineno", len(lines)) + 1,
-        )
-    }
+    found: dict[int, str] = {}
+    for node in ast.walk(parse_python("\n".join(lines))):
+        for guard in _guards(node, lines):
+            if _asks_for_gpu(text := _source(guard, lines)):
+                first = max(guard.lineno, getattr(node, "lineno", 0))
+                last = getattr(node, "end_lineno", len(lines))
+                found.update(dict.fromkeys(range(first, last + 1), text))
+    return found
 
 
-def _guards(node: ast.AST) -> Iterator[ast.expr]:
+def _guards(node: ast.AST, lines: Sequence[str]) -> Iterator[ast.expr]:
     """Yield the decorators, marks and negated tests that may skip the rest of a definition."""
     if not isinstance(node, (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)):
         return
-    yield from getattr(node, "decorator_list", ())
+    for decorator in getattr(node, "decorator_list", ()):
+        name = _source(decorator, lines).partition("(")[0]
+        if _names_gpu(name) or _MARK.search(name):
+            yield decorator
     for statement in node.body:
         match statement:
             case ast.Assign([ast.Name("pytestmark")], marks):
                 yield marks
-            case ast.If(ast.UnaryOp(ast.Not()) as test, [*_, last], []) if _leaves(last):
-                yield test
+            case ast.If(ast.UnaryOp(ast.Not()) as test, [*_, last], []):
+                if isinstance(last, (ast.Return, ast.Raise)) or "skip" in _source(last, lines):
+                    yield test
 
 
-def _leaves(statement: ast.stmt) -> bool:
-    return isinstance(statement, (ast.Return, ast.Raise)) or "skip" in ast.unparse(statement)
+def _source(node: ast.expr | ast.stmt, lines: Sequence[str]) -> str:
+    return " ".join(line.strip() for line in lines[node.lineno - 1 : node.end_lineno])
 
 
 def _asks_for_gpu(guard: str) -> bool:

@@ -60,15 +60,19 @@ class Snapshot:
         """Return the path and text of each match. The options override the user's git settings."""
         plain = ("--no-color", "--no-line-number", "--no-column", "--no-recurse-submodules")
         portable = pattern.replace(r"\s", "[[:space:]]").replace(r"\w", "[[:alnum:]_]")
-        done = self.repository.run(
-            *("--no-literal-pathspecs", "grep", *plain, "-EIoz", "-e", portable),
-            *(self.commit or "--untracked", "--", *(f"*{ending}" for ending in endings)),
-        )
-        if done.returncode > 1:
-            raise self.repository.failure("grep", done.stderr)
+        matches: list[tuple[bytes, bytes]] = []
+        # With --untracked, git leaves out tracked files that .gitignore matches, such as *.cmake.
+        for where in [self.commit] if self.commit else ["--no-untracked", "--untracked"]:
+            done = self.repository.run(
+                *("--no-literal-pathspecs", "grep", *plain, "-EIoz", "-e", portable),
+                *(where, "--", *(f"*{ending}" for ending in endings)),
+            )
+            if done.returncode > 1:
+                raise self.repository.failure("grep", done.stderr)
+            matches += re.findall(rb"([^\0]*)\0(.*)\n", done.stdout)
         return (
             (os.fsdecode(path).removeprefix(f"{self.commit}:"), text.decode(errors="replace"))
-            for path, text in re.findall(rb"([^\0]*)\0(.*)\n", done.stdout)
+            for path, text in dict.fromkeys(matches)
         )
 
     @cached_property

@@ -7,17 +7,28 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 
-from archfit.land.gate import files
+from archfit.land.gate import cmake, files
 from archfit.land.git import Hunk
 
 _C_LITERAL = (
     r"""R"(?P<tag>[^\s()\\"]{0,16})\(.*?(?:\)(?P=tag)"|\Z)|"(?:\\.|[^"\\\n])*"|'\\?[^\n]'"""
 )
-_C_COMMENT = re.compile(rf"{_C_LITERAL}|(?P<comment>//[^\n]*|/\*.*?(?:\*/|\Z))", re.S)
+_C_COMMENT = re.compile(rf"{_C_LITERAL}|(?P<comment>//[^\r\n]*|/\*.*?(?:\*/|\Z))", re.S)
 # A directive is one token, since the spaces and line breaks in it have a meaning.
-_C_TOKEN = re.compile(rf"\#(?:\\\r?\n|[^\n])*|{_C_LITERAL}|\w+|[-+*/%&|^<>=!:]+|\S", re.S)
+_C_TOKEN = re.compile(
+    rf"\#(?:\\\n|[^\n])*|{_C_LITERAL}|[\w.]+|([-+&|:])\2+|[<>]+=?|->\*?|[-+*/%&|^=!]=|\S", re.S
+)
+_RAW_STRING = re.compile(r'\b(u8|[uUL])?R"')
+_PYTHON_COMMENT = re.compile(
+    r"(\"{3}|'{3})(?:\\.|[^\\])*?\1|([\"'])(?:\\.|[^\\\n])*?\2|(?P<comment>\#[^\r\n]*)", re.S
+)
 _HASH_COMMENT = re.compile(r"^[ \t]*#[ \t#-].*", re.M)
-_HASH_COMMENTED = (*files.PYTHON_SUFFIXES, *files.CMAKE_FILES, ".sh", ".yml", ".yaml", ".toml")
+_HASH_COMMENTED = (".sh", ".yml", ".yaml", ".toml")
+# This takes the place of a docstring, which may be all that a class or a function has.
+_DOCSTRING = '"""docstring"""'
+_NO_CODE = re.compile(
+    rf"\s*(//|#\s+(?!(if|el|endif|define|undef|include|pragma|error)\w*\b)|(#|{_DOCSTRING})?\s*$)"
+)
 _OWN_TABLE = re.compile(r"^\[+tool\.archfit\b.*(\n(?!\[).*)*", re.M)
 
 
@@ -29,15 +40,21 @@ def code_lines(path: str, content: bytes | None) -> list[str]:
     """Return a file's lines, with its comments, docstrings and archfit's settings left blank."""
     if content is None or is_binary(content):
         return []
-    text = content.decode("utf-8-sig", errors="replace")
+    text = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
     if path == "pyproject.toml":
         text = _OWN_TABLE.sub(_blank, text)
     if path.endswith(files.C_SUFFIXES):
-        text = _C_COMMENT.sub(lambda found: _blank(found) if found["comment"] else found[0], text)
-    lines = (_HASH_COMMENT.sub("", text) if path.endswith(_HASH_COMMENTED) else text).split("\n")
-    if path.endswith(".py"):
-        for number in _docstring_lines(text):
-            lines[number - 1] = ""
+        text = _C_COMMENT.sub(_blank_comment, text)
+    elif path.endswith(files.PYTHON_SUFFIXES):
+        text = _PYTHON_COMMENT.sub(_blank_comment, text)
+    elif path.endswith(files.CMAKE_FILES):
+        text = cmake.TOKEN.sub(_blank_comment, text)
+    elif path.endswith(_HASH_COMMENTED):
+        text = _HASH_COMMENT.sub("", text)
+    lines = text.split("\n")
+    for first, last in _docstrings(text) if path.endswith(".py") else ():
+        indent = lines[first - 1].removesuffix(lines[first - 1].lstrip())
+        lines[first - 1 : last] = [indent + _DOCSTRING, *[""] * (last - first)]
     return lines
 
 
@@ -47,7 +64,7 @@ def parse_python(text: str) -> ast.Module:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             # git, whose line numbers these must match, does not end a line at a carriage return.
-            return ast.parse(text.replace("\r\n", "\n").replace("\r", " "))
+            return ast.parse(text.replace("\r", " "))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ast.Module([], [])
 
@@ -60,48 +77,67 @@ def changed_code(
     A line that git calls unchanged counts if it moved into or out of a comment.
     """
     removed, added = set[int](), set[int]()
+    # A hunk may lie in a raw string or a long macro, where the layout matters.
+    has_free_layout = path.endswith(files.C_SUFFIXES) and not any(map(_RAW_STRING.search, new))
     for hunk in hunks:
-        is_same = _tokens(old, hunk.removed) == _tokens(new, hunk.added)
-        # A hunk may lie in a raw string or a long macro, where the layout matters.
-        if not (is_same and _has_free_layout(path, new, hunk)):
+        before, after = _text(old, hunk.removed), _text(new, hunk.added)
+        is_free = has_free_layout and not _is_continuation(new, hunk.added.start)
+        is_same = _tokens(before) == _tokens(after) if is_free else before == after
+        # In a script, even the end of a line can matter.
+        if not (is_same and path.endswith((*files.SOURCE_SUFFIXES, *files.CMAKE_FILES))):
             removed.update(hunk.removed)
             added.update(hunk.added)
-    for before, after in zip(
+    for was, now in zip(
         _other_lines(old, (hunk.removed for hunk in hunks)),
         _other_lines(new, (hunk.added for hunk in hunks)),
         strict=False,
     ):
-        if old[before - 1] != new[after - 1]:
-            removed.add(before)
-            added.add(after)
+        if old[was - 1] != new[now - 1]:
+            removed.add(was)
+            added.add(now)
     return removed, added
+
+
+def with_code(lines: Sequence[str], numbers: set[int]) -> dict[int, str]:
+    """Return those of the lines that have code. An empty line counts where it ends a macro."""
+    return {
+        number: text
+        for number, text in enumerate(lines, 1)
+        if number in numbers and (not _NO_CODE.match(text) or _is_continuation(lines, number))
+    }
+
+
+def _blank_comment(found: re.Match[str]) -> str:
+    return _blank(found) if found["comment"] else found[0]
 
 
 def _blank(found: re.Match[str]) -> str:
     return "\n" * found[0].count("\n") or " "
 
 
-def _docstring_lines(text: str) -> Iterable[int]:
+def _docstrings(text: str) -> Iterable[tuple[int, int]]:
+    """Yield the first and last line of each string that is alone on its lines."""
     lines = text.split("\n")
     for node in ast.walk(parse_python(text)):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             last = node.end_lineno or node.lineno
-            # Its offsets count bytes, so what is cut off here is never less than the string.
-            around = lines[node.lineno - 1][: node.col_offset]
+            around = lines[node.lineno - 1].encode()[: node.col_offset]
             after = lines[last - 1].encode()[node.end_col_offset :]
             if isinstance(node.value.value, str) and not (around.strip() or after.strip()):
-                yield from range(node.lineno, last + 1)
+                yield node.lineno, last
 
 
-def _tokens(lines: Sequence[str], numbers: range) -> list[str]:
-    text = "\n".join(line.rstrip() for line in lines[numbers.start - 1 : numbers.stop - 1])
-    return [found[0] for found in _C_TOKEN.finditer(text)]
+def _text(lines: Sequence[str], numbers: range) -> list[str]:
+    return [lines[number - 1].rstrip() for number in numbers if number <= len(lines)]
 
 
-def _has_free_layout(path: str, lines: Sequence[str], hunk: Hunk) -> bool:
-    if not path.endswith(files.C_SUFFIXES) or any('R"' in line for line in lines):
-        return False
-    return not "".join(lines[: hunk.added.start - 1][-1:]).rstrip().endswith("\\")
+def _tokens(lines: Sequence[str]) -> list[str]:
+    return [found[0] for found in _C_TOKEN.finditer("\n".join(lines))]
+
+
+def _is_continuation(lines: Sequence[str], number: int) -> bool:
+    """Return whether this line, or the one before it, is continued by a backslash."""
+    return any(line.rstrip().endswith("\\") for line in lines[max(number - 2, 0) : number])
 
 
 def _other_lines(lines: Sequence[str], changed: Iterable[range]) -> list[int]:
