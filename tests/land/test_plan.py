@@ -305,6 +305,7 @@ def test_a_projects_macros_are_traced(clone, directive, expected):
         ("ops.cpp", "TORCH_LIBRARY_IMPL(x, CUDA, m) {}\nHERE", "rocm a100 h100"),
         ("setup.py", "def f():\n  HERE\n  return CUDAExtension()", "rocm a100 h100"),
         ("setup.py", "def f():\n  return CUDAExtension()\nHERE", ""),
+        ("kernels/setup.py", "def f():\n  return CUDAExtension()\nHERE", "rocm a100 h100"),
         ("ops.cu", "\0HERE", "rocm a100 h100"),
         ("gemm_gfx942.co", "\0HERE", "rocm"),
         ("amd.png", "\0HERE", ""),

@@ -72,6 +72,9 @@ class CompiledBy:
         return False
 
     def _is_gpu_source(self, path: str) -> bool:
+        # A setup.py below the top is that of a package which exists for its extension.
+        if path.endswith("/setup.py") and "CUDAExtension(" in "".join(self._snapshot.lines(path)):
+            return True
         pairs = zip(self._snapshot.lines(path), self._snapshot.branches(path), strict=True)
         has_device_code = path in self._extension_sources or any(
             files.DEVICE_CODE.search(text) and not any(self._macros.scopes(around))
