@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice, product
 from typing import NamedTuple
 
 from archfit.land.gate.conditions import UNKNOWN, Branch
@@ -22,6 +23,9 @@ _CONSTANTS = dict.fromkeys(("ON", "TRUE", "YES", "1"), "1") | dict.fromkeys(
     ("OFF", "FALSE", "NO", "0"), "0"
 )
 _WINDOWS = re.compile(r"WIN32|MINGW|WINDOWS|MSVC(_\w+)?", re.I)
+_FILE_OR_KEYWORD = re.compile(r"\w\.\w+$|\s|^([A-Z_]+|\$\{\w+\})$(?<!_DIR\})")
+_MAX_VALUES = 50
+_MAX_PATH_LENGTH = 300
 _BACKENDS = {"CUDA": "CUDA", "NVIDIA": "CUDA", "HIP": "HIP", "ROCM": "HIP", "AMD": "HIP"}
 
 
@@ -40,6 +44,30 @@ def branches_around(lines: Sequence[str]) -> list[tuple[Branch, ...]]:
         for number in command.lines:
             around[number] = branches or around[number]
     return around
+
+
+def expanded(commands: Iterable[Command]) -> Iterator[Command]:
+    """Yield each command with the values that earlier ones may have given to its variables.
+
+    This serves to find paths, so branches are ignored and a list of files is left as a variable.
+    """
+    values: dict[str, list[str]] = {}
+    for command in commands:
+        arguments = [each for word in command.arguments for each in _substituted(word, values)]
+        match command.name, arguments:
+            case ("set" | "foreach", [name, *words]) | ("list", ["APPEND", name, *words]):
+                folders = (word for word in words if not _FILE_OR_KEYWORD.search(word))
+                earlier = values.get(name, []) if command.name != "foreach" else []
+                values[name] = list(dict.fromkeys([*earlier, *folders]))[:_MAX_VALUES]
+        yield command._replace(arguments=arguments)
+
+
+def _substituted(word: str, values: Mapping[str, Sequence[str]]) -> list[str]:
+    parts = re.split(r"(\$\{\w+\})", word)
+    choices = ((part.startswith("${") and values.get(part[2:-1])) or [part] for part in parts)
+    found = map("".join, islice(product(*choices), _MAX_VALUES))
+    # The variable stays too, since it may hold files as well.
+    return list(dict.fromkeys([word, *(each for each in found if len(each) < _MAX_PATH_LENGTH)]))
 
 
 def definitions(lines: Sequence[str]) -> Iterator[Definition]:

@@ -43,6 +43,7 @@ class CMakeProject:
     snapshot: Snapshot
     macros: Macros
     _commands: dict[str, _Commands] = field(default_factory=dict)
+    _expanded: dict[str, list[cmake.Command]] = field(default_factory=dict)
 
     def mentions(self, path: str) -> Iterator[Mention]:
         """Yield the commands that list a source, add a folder, or include a CMake file."""
@@ -55,8 +56,9 @@ class CMakeProject:
         ]
         self.snapshot.preload(users)
         for user in users:
-            for command, branches in self._commands_in(user):
-                if _takes_in(user, command, target, is_cmake=is_cmake):
+            pairs = zip(self._commands_in(user), self._expanded_in(user), strict=True)
+            for (command, branches), expanded in pairs:
+                if _takes_in(user, expanded, target, is_cmake=is_cmake):
                     yield from self._uses(user, command, branches, name)
 
     def nearest(self, path: str) -> Iterator[Mention]:
@@ -132,6 +134,11 @@ class CMakeProject:
             self._commands[path] = list(cmake.commands_with_branches(self.snapshot.lines(path)))
         return self._commands[path]
 
+    def _expanded_in(self, path: str) -> list[cmake.Command]:
+        if path not in self._expanded:
+            self._expanded[path] = list(cmake.expanded(c for c, _ in self._commands_in(path)))
+        return self._expanded[path]
+
     @cached_property
     def _texts(self) -> dict[str, str]:
         """Map each CMake file to its text, from one search, to tell which are worth parsing."""
@@ -148,7 +155,7 @@ def _takes_in(user: str, command: cmake.Command, target: str, *, is_cmake: bool)
     if is_cmake and target.endswith(".cmake") and command.name == "include":
         arguments = [f"{each.removesuffix('.cmake')}.cmake" for each in arguments[:1]]
         return any(posixpath.basename(each) == posixpath.basename(target) for each in arguments)
-    if is_cmake and not command.name.endswith("add_subdirectory"):
+    if is_cmake and not command.name.endswith(("add_subdirectory", "subdirs")):
         return False
     is_recursive = arguments[:1] == ["GLOB_RECURSE"]
     return any(_means(user, each, target, is_recursive=is_recursive) for each in arguments)

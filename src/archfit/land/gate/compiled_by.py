@@ -83,7 +83,7 @@ class CompiledBy:
         return files.is_shared_gpu_source(path, self._catalog, has_device_code=has_device_code)
 
     def _from_users(self, path: str) -> list[Reason]:
-        """Follow what includes or lists the file upwards, until each way ends at some platform."""
+        """Follow what includes or lists the file upwards, until each way ends at some backend."""
         found: dict[CodeScope, str] = {}
         # The search is depth first and lazy, since most files soon lead to an ordinary build.
         waiting: list[Iterator[Mention]] = [iter([Mention(path)])]
@@ -94,7 +94,7 @@ class CompiledBy:
             elif seen and (scopes := self._scopes_of(user)):
                 for scope in scopes:
                     found.setdefault(scope, f"is in a file that is built through {user.path}")
-            elif user.path not in seen:
+            elif user.path not in seen and not files.names_other_backend(user.path):
                 seen.add(user.path)
                 users = self._users(user.path)
                 if (first := next(users, None)) is None:
@@ -116,7 +116,7 @@ class CompiledBy:
     def _scopes_of(self, user: Mention) -> list[CodeScope]:
         """Return the only builds that reach an ``#include`` or a command, if that is evident."""
         inside = [scope for _, scope in self._macros.scopes(user.branches)]
-        if inside and self._macros.is_dropped_without_gpu(user.branches):
+        if inside and self._macros.needs_accelerator(user.branches):
             return inside
         if on_system := [scope for scope in inside if scope.system]:
             return on_system

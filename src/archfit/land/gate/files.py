@@ -36,9 +36,11 @@ _VENDOR_WORDS = {
     "nvidia": Vendor.NVIDIA,
     "ptx": Vendor.NVIDIA,
 }
+_OTHER_BACKENDS = {"dpcpp", "metal", "musa", "npu", "opencl", "sycl", "vulkan", "xpu"}
 DEVICE_CODE = re.compile(
     r"\b__(global|device)__\b|@triton\.jit|#\s*include\s*[<\"](cuda|cublas|(ATen|c10)/cuda/)"
     r"|#\s*include\s*[<\"].*\.cuh|\b(cutlass|cute|cub)::|_LIBRARY_IMPL\(\w+, *\w*CUDA\b"
+    r"|\b(threadIdx|blockIdx)\.|\b__(syncthreads|shared__)\b|^\w*KERNEL void\b"
     r"|^(from|c?import)\s[\w\s.,]*\b(cuda|cupyx?|pycuda|triton)\b"
 )
 # One such call does not make a whole file GPU source, so it counts only in a changed line.
@@ -119,6 +121,11 @@ def named_vendors(path: str, catalog: Catalog) -> set[Vendor]:
     return {vendor_of(arch) for _, scope in named_scopes(path, catalog) for arch in scope.archs}
 
 
+def names_other_backend(name: str) -> bool:
+    """Return whether a name is for an accelerator that is not reached through CUDA or ROCm."""
+    return not _OTHER_BACKENDS.isdisjoint(words_of(name))
+
+
 def is_shared_gpu_source(path: str, catalog: Catalog, *, has_device_code: bool) -> bool:
     """Return whether the file is source for GPUs, with no sign that it is for one vendor only.
 
@@ -129,7 +136,7 @@ def is_shared_gpu_source(path: str, catalog: Catalog, *, has_device_code: bool) 
     if named_vendors(path, catalog):
         return any({"cuda", "hip"} <= set(words_of(part)) for part in path.split("/"))
     is_named = not {"cu", "cuh", "cuda", "gpu"}.isdisjoint(words_of(path))
-    return is_named or has_device_code
+    return is_named or (has_device_code and not names_other_backend(path))
 
 
 def words_of(name: str) -> list[str]:

@@ -14,6 +14,7 @@ from archfit.hardware.targets import vendor_of
 from archfit.land.gate.cmake import VARIABLE
 from archfit.land.gate.conditions import UNDEFINED, Branch, Value, evaluate, names_in
 from archfit.land.gate.definitions import Definitions
+from archfit.land.gate.files import names_other_backend
 from archfit.land.gate.keywords import archs_of, capability, gfx_family
 from archfit.land.gate.model import CodeScope, Definition
 from archfit.land.settings import OperatingSystem
@@ -32,7 +33,6 @@ _AMD_WORD = re.compile(r"HIP|ROCM|(HIP|ROC)(BLAS|FFT|RAND|SOLVER|SPARSE|TRACER|T
 _NVIDIA_WORD = re.compile(
     r"CUDA(TOOLKIT)?|CU(BLAS|DNN|FFT|PTI|RAND|SOLVER|SPARSE)|NCCL|NV(ML|RTC|TX)"
 )
-_OTHER_GPUS = {"INTEL", "SYCL"}
 _MAX_DEPTH = 20
 
 
@@ -89,6 +89,14 @@ class Macros:
     def is_dropped_without_gpu(self, branches: Sequence[Branch]) -> bool:
         """Return whether a build with no GPU is sure not to take ``branches``."""
         return self._truth((branch.condition for branch in branches), _CPU) is False
+
+    def needs_accelerator(self, branches: Sequence[Branch]) -> bool:
+        """Return whether ``branches`` need some backend, as ``CUDA || HIP || OPENCL`` does."""
+
+        def value(name: str) -> Value:
+            return UNDEFINED if names_other_backend(name) else self._table(name).get(_CPU, Value())
+
+        return any(evaluate(branch.condition, value) == 0 for branch in branches)
 
     def is_about_gpus(self, branches: Sequence[Branch]) -> bool:
         return any(self._vendors(branch.condition) for branch in branches)
@@ -209,7 +217,7 @@ def _guessed(name: str, build: _Build) -> Value:
     if not meant and _GPU_SWITCH.search("_".join(words)):
         return _switch(vendor is not None)
     if not meant:
-        is_for_gpus = "GPU" in words and _OTHER_GPUS.isdisjoint(words)
+        is_for_gpus = "GPU" in words and not names_other_backend(name)
         return UNDEFINED if is_for_gpus and vendor is None else Value()
     if vendor not in meant:
         return UNDEFINED

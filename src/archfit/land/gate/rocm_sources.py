@@ -14,7 +14,7 @@ from archfit.land.gate.snapshot import Snapshot
 _ROCM = re.compile(r"rocm|rccl|(?<![a-z])hip", re.I)
 _CUDA_NAME = re.compile(r"cuda|nccl|\.cuh?$", re.I)
 _NVIDIA_LIBRARY = re.compile(
-    r"\b(cutlass|cute|ptx)::|CUtensorMap|#\s*include\s*[<\"](cutlass|cute)/"
+    r"\b(cutlass|cute|ptx)::|CUtensorMap|[Cc]upti|#\s*include\s*[<\"](cutlass|cute)/"
 )
 _BUILD_FILES = (*files.CMAKE_FILES, ".py", ".sh", ".bzl", "Makefile", "meson.build")
 

@@ -103,8 +103,14 @@ def with_code(lines: Sequence[str], numbers: set[int]) -> dict[int, str]:
     return {
         number: text
         for number, text in enumerate(lines, 1)
-        if number in numbers and (not _NO_CODE.match(text) or _is_continuation(lines, number))
+        if number in numbers and _has_code(lines, number)
     }
+
+
+def _has_code(lines: Sequence[str], number: int) -> bool:
+    if number > 1 and lines[number - 2].rstrip().endswith("\\"):
+        return lines[number - 1].strip() != "\\"
+    return not _NO_CODE.match(lines[number - 1])
 
 
 def _blank_comment(found: re.Match[str]) -> str:
