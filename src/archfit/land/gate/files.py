@@ -37,6 +37,7 @@ _VENDOR_WORDS = {
     "ptx": Vendor.NVIDIA,
 }
 _OTHER_BACKENDS = {"dpcpp", "metal", "musa", "npu", "opencl", "sycl", "vulkan", "xpu"}
+_OTHER_DEVICES = {"audio", "ib", "ibverbs", "net", "rdma", "tcp", "transport", "usb"}
 DEVICE_CODE = re.compile(
     r"\b__(global|device)__\b|@triton\.jit|#\s*include\s*[<\"](cuda|cublas|(ATen|c10)/cuda/)"
     r"|#\s*include\s*[<\"].*\.cuh|\b(cutlass|cute|cub)::|_LIBRARY_IMPL\(\w+, *\w*CUDA\b"
@@ -136,7 +137,16 @@ def is_shared_gpu_source(path: str, catalog: Catalog, *, has_device_code: bool) 
     if named_vendors(path, catalog):
         return any({"cuda", "hip"} <= set(words_of(part)) for part in path.split("/"))
     is_named = not {"cu", "cuh", "cuda", "gpu"}.isdisjoint(words_of(path))
-    return is_named or (has_device_code and not names_other_backend(path))
+    return is_named or (
+        (has_device_code or _is_named_for_device(path)) and not names_other_backend(path)
+    )
+
+
+def _is_named_for_device(path: str) -> bool:
+    """Return whether a name is like ``vector_device.c``. A bare ``device.c`` may be any device."""
+    words = words_of(path.rpartition("/")[2].partition(".")[0])
+    is_qualified = "device" in words and len(words) > 1
+    return is_qualified and path.endswith(C_SUFFIXES) and _OTHER_DEVICES.isdisjoint(words_of(path))
 
 
 def words_of(name: str) -> list[str]:

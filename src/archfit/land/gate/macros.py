@@ -28,6 +28,7 @@ _GFX = re.compile(r"__gfx(\w+)__", re.I)
 _FEATURE = re.compile(r"__CUDA_ARCH_FEAT_SM(\d+)_ALL")
 _NEGATIVE_WORDS = {"NO", "NOT", "DISABLE", "WITHOUT", "SKIP", "OR"}
 _CPU_ONLY = re.compile(r"(^|_)((NO|DISABLE|WITHOUT)_(CUDA|GPU)|CPU_ONLY)$")
+_WINDOWS_NAME = re.compile(r"(^|_)(MSVC|WIN32|WIN64|(OS|PLATFORM|IS|ON)_WINDOWS)$")
 _GPU_SWITCH = re.compile(r"(^|_)(USE|USING|WITH|ENABLE|HAVE|HAS)_GPU$")
 _AMD_WORD = re.compile(r"HIP|ROCM|(HIP|ROC)(BLAS|FFT|RAND|SOLVER|SPARSE|TRACER|TX)|MIOPEN|RCCL")
 _NVIDIA_WORD = re.compile(
@@ -205,6 +206,8 @@ def _guessed(name: str, build: _Build) -> Value:
     words = name.removeprefix(VARIABLE).strip("_").upper().split("_")
     if build.arch is not None and _CPU_ONLY.search("_".join(words)):
         return _switch(not build.arch)
+    if build.is_windows is not None and _WINDOWS_NAME.search("_".join(words)):
+        return _switch(build.is_windows) if _NEGATIVE_WORDS.isdisjoint(words) else Value()
     if build.arch is None or _NEGATIVE_WORDS.intersection(words):
         return Value()
     vendor = vendor_of(build.arch) if build.arch else None
