@@ -44,6 +44,11 @@ def headers_around(lines: Sequence[str]) -> Iterator[tuple[BlockHeader, ...]]:
         inner = []
         while stack and stack[-1].indent > indent:
             inner.append(stack.pop().text)
+        # A long header may be indented further than the body that follows it.
+        is_ended = inner and inner[0].endswith(("{", ":"))
+        if is_ended and stack and stack[-1].indent < indent and stack[-1].text.endswith("("):
+            whole = " ".join([stack[-1].text, *inner[::-1]])
+            stack[-1] = stack[-1]._replace(text=whole[:_MAX_HEADER_LENGTH])
         head = BlockHeader(indent, text)
         last = stack.pop() if stack and stack[-1].indent == indent else None
         if last and _CONTINUATION.match(text):

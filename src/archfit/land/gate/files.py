@@ -41,7 +41,7 @@ _OTHER_DEVICES = {"audio", "ib", "ibverbs", "net", "rdma", "tcp", "transport", "
 DEVICE_CODE = re.compile(
     r"\b__(global|device)__\b|@triton\.jit|#\s*include\s*[<\"](cuda|cublas|(ATen|c10)/cuda/)"
     r"|#\s*include\s*[<\"].*\.cuh|\b(cutlass|cute|cub)::|_LIBRARY_IMPL\(\w+, *\w*CUDA\b"
-    r"|\b(threadIdx|blockIdx)\.|\b__(syncthreads|shared__)\b|^\w*KERNEL void\b"
+    r"|^[^\"']*\b((threadIdx|blockIdx)\.|__(syncthreads|shared__)\b)|^\w*KERNEL void\b"
     r"|^(from|c?import)\s[\w\s.,]*\b(cuda|cupyx?|pycuda|triton)\b"
 )
 # One such call does not make a whole file GPU source, so it counts only in a changed line.
@@ -144,7 +144,7 @@ def is_shared_gpu_source(path: str, catalog: Catalog, *, has_device_code: bool) 
 
 def _is_named_for_device(path: str) -> bool:
     """Return whether a name is like ``vector_device.c``. A bare ``device.c`` may be any device."""
-    words = words_of(path.rpartition("/")[2].partition(".")[0])
+    words = words_of(path.rpartition("/")[2].rpartition(".")[0])
     is_qualified = "device" in words and len(words) > 1
     return is_qualified and path.endswith(C_SUFFIXES) and _OTHER_DEVICES.isdisjoint(words_of(path))
 
