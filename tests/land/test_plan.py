@@ -288,6 +288,7 @@ def test_a_projects_macros_are_traced(clone, directive, expected):
         ("vector_device.c", "HERE", "rocm a100 h100"),
         ("ib/ib_device.c", "HERE", ""),
         ("device.c", "HERE", ""),
+        ("metal/a.cpp", "if (on_gpu) {\n  HERE\n}", ""),
         ("render.device.h", "HERE", "rocm a100 h100"),
         ("codegen.py", 'bind("threadIdx.x")\nHERE', ""),
         ("HIPStream.h", "HERE", "rocm"),

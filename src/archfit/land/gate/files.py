@@ -36,7 +36,7 @@ _VENDOR_WORDS = {
     "nvidia": Vendor.NVIDIA,
     "ptx": Vendor.NVIDIA,
 }
-_OTHER_BACKENDS = {"dpcpp", "metal", "musa", "npu", "opencl", "sycl", "vulkan", "xpu"}
+_OTHER_BACKENDS = {"dpcpp", "metal", "musa", "npu", "opencl", "sycl", "vulkan", "webgpu", "xpu"}
 _OTHER_DEVICES = {"audio", "ib", "ibverbs", "net", "rdma", "tcp", "transport", "usb"}
 DEVICE_CODE = re.compile(
     r"\b__(global|device)__\b|@triton\.jit|#\s*include\s*[<\"](cuda|cublas|(ATen|c10)/cuda/)"

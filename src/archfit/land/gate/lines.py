@@ -90,7 +90,7 @@ class _FileReader:
         self._path, self._side, self._catalog = path, side, side.catalog
         self._lines = side.snapshot.lines(path)
         self._compiled_by = [] if is_claimed else side.compiled_by.scopes(path)
-        is_named = bool(files.named_vendors(path, side.catalog))
+        is_named = files.named_vendors(path, side.catalog) or files.names_other_backend(path)
         is_known = is_claimed or is_named or any(scope.is_guess for _, scope in self._compiled_by)
         self._is_ordinary = path.endswith(files.SOURCE_SUFFIXES) and not is_known
         is_setup = not is_claimed and path.rpartition("/")[2] == "setup.py"
