@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import archfit
-from archfit.executor.runtime import host
+from archfit.executor.runtime import host, workers
 from support.builders import write_files
 
 SCALE = (
@@ -292,6 +292,24 @@ def test_an_interrupt_stops_an_endless_kernel(launch, interrupt):
     command = [sys.executable, "-c", script, launch.site.prefix]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.stderr.endswith("KeyboardInterrupt\n")
+
+
+def test_no_block_runs_after_an_interrupt_while_the_work_is_handed_out(launch, monkeypatch):
+    jobs = []
+
+    def submit(*job):
+        jobs.append(job)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(workers._threads(), "submit", submit)
+    source = "__global__ void k(volatile float *x) { while (x[0]); }"
+    with pytest.raises(KeyboardInterrupt):
+        launch(source, "k", 2, 1, [ones(1)], max_iterations=2**62)
+
+    # The job was queued, and a thread takes it up only now that the arrays are gone.
+    monkeypatch.setattr(workers.jit, "library", lambda: pytest.fail("the kernel was entered"))
+    [(function, *arguments)] = jobs
+    function(*arguments)
 
 
 def test_a_header_that_an_option_finds_is_never_stale(launch, tmp_path):

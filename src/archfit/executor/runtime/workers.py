@@ -55,6 +55,8 @@ class _Worker:
         self.stacks = _Mapping(mmap.PAGESIZE)
         self.seconds = 0.0
         self.results = abi.Results.from_address(self.state.address)
+        self._busy = threading.Lock()
+        self._is_abandoned = False
 
     def run(self, launch: abi.Launch | None, ticks: int = 0) -> bool:
         """Run a launch, or go on with the last. Return whether it paused after ``ticks``."""
@@ -64,6 +66,20 @@ class _Worker:
         )
         self.seconds = time.perf_counter() - start + (0 if launch else self.seconds)
         return bool(is_paused)
+
+    def run_unless_abandoned(self, launch: abi.Launch | None) -> None:
+        with self._busy:
+            if not self._is_abandoned:
+                self.run(launch)
+
+    def abandon(self) -> None:
+        """Wait for the run in progress and refuse any that is still queued.
+
+        Waiting on futures is not enough: Ctrl-C can arrive after a job is queued and before
+        its future is returned.
+        """
+        with self._busy:
+            self._is_abandoned = True
 
     def reports(self) -> list[Reported]:
         reports = self.results.reports[: self.results.report_count]
@@ -91,15 +107,16 @@ def run_blocks(launch: abi.Launch, cores: int, *, is_brief: bool) -> tuple[list[
     launch.running, others = ctypes.addressof(running), []
     try:
         for worker in workers[is_brief:]:
-            others.append(_threads().submit(worker.run, launch))
+            others.append(_threads().submit(worker.run_unless_abandoned, launch))
         if is_brief and workers[0].run(launch, _TICKS_IN_THE_CALLER):
-            others.append(_threads().submit(workers[0].run, None))
+            others.append(_threads().submit(workers[0].run_unless_abandoned, None))
         for other in others:
             _finish(other)
     except BaseException:
         # The caller may free the arrays as soon as this returns.
         launch.stop = 1
-        futures.wait(others)
+        for worker in workers:
+            worker.abandon()
         raise
     seconds = sum(worker.seconds for worker in workers)
     reports = [report for worker in workers for report in worker.reports()]
@@ -109,7 +126,7 @@ def run_blocks(launch: abi.Launch, cores: int, *, is_brief: bool) -> tuple[list[
     return reports, seconds
 
 
-def _finish(job: futures.Future[bool]) -> None:
+def _finish(job: futures.Future[None]) -> None:
     """Wait for a job in short spells, since a signal just before a wait does not end that wait."""
     while True:
         with suppress(futures.TimeoutError):
