@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from archfit.binaries.library_names import TORCH_LIBRARY
 from archfit.hardware.catalog import Catalog
 from archfit.packages.model import Package
 from archfit.release.audit.match_build import Traits
@@ -16,7 +17,6 @@ from archfit.release.matrix.availability import torch_release, torch_variant
 from archfit.release.matrix.model import Toolkit
 from archfit.release.settings.model import TorchCuda
 
-_TORCH_LIBRARY = re.compile(r"(lib)?(c10|torch)(_\w+)?\.(so|dll)", re.I)
 _FOR_LATER_PYTHONS = re.compile(r"-(?:cp3(\d+)-abi3|py3-none)-")
 
 
@@ -35,7 +35,7 @@ def torch_of(
     A wheel that requires torch but does not link to it needs no build for each torch.
     """
     imports = (name for binary in package.binaries for name in binary.imports)
-    is_extension = package.key != "torch" and any(map(_TORCH_LIBRARY.fullmatch, imports))
+    is_extension = package.key != "torch" and any(map(TORCH_LIBRARY.match, imports))
     if not (traits.torch or is_extension):
         return WheelTorch([], needs_other_minor=False)
     facts = ProjectFacts(torch_range(package.requires))
