@@ -540,6 +540,46 @@ def test_comments_and_layout_are_not_code(clone, path, old, new, expected):
 
 
 @pytest.mark.parametrize(
+    ("path", "text", "expected"),
+    [
+        ("GNUmakefile", "# if HIP\nx = 1\n# endif\n", ""),
+        ("rules.mk", "#if USE_ROCM is set\nx = 1\n", ""),
+        ("meson.build", "# if USE_ROCM\nx = 1\n", ""),
+        ("configure.ac", "# if USE_ROCM is set\n#ifdef A\n#endif\nx=1\n", ""),
+        ("solver.F90", "#ifdef USE_ROCM\nx = 1\n#endif\n", "rocm"),
+    ],
+)
+def test_a_comment_that_starts_with_if_opens_no_branch(clone, path, text, expected):
+    result = clone.commit({path: text}).plan({path: text.replace("1", "2")})
+    assert platform_summary(result) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("ifdef USE_HIP\nx = old\nendif\n", "rocm"),
+        ("ifdef USE_HIP\nendif # HIP\nx = old\n", ""),
+        ("ifeq (${cuda},1)\n  ifdef DEBUG\n    x = old\n  endif\nendif\n", "a100 h100"),
+        ("ifneq ($(strip $(HIP)), )\nx = old\nendif\n", "rocm"),
+        ("ifeq 'yes' '$(WITH_CUDA)'\nx = old\nendif\n", "a100 h100"),
+        ("ifeq ($(API),cuda)\nelse ifeq ($(API),hip)\nx = old\nendif\n", "rocm"),
+        ("ifndef USE_CUDA\nelse\nx = old\nendif\n", "a100 h100"),
+        ("ifdef USE_CUDA\nelse\nx = old\nendif\n", ""),
+        ("ifeq ($(OS),Windows_NT)\nx = old\nendif\n", "windows"),
+        ("ifneq ($(OS),Windows_NT)\nx = old\nendif\n", ""),
+        ("ifeq ($(MODE),debug)\nx = old\nendif\n", ""),
+        ("if HAVE_CUDA\nx = old\nendif\n", "a100 h100"),
+        ("if !HAVE_CUDA\nelse !HAVE_CUDA\nx = old\nendif\n", "a100 h100"),
+        ("ifdef CUDA\na:\n\tif b; then c; \\\n\telse d\nx = old\nendif\n", "a100 h100"),
+        ("else\nendif\nifeq (\nx = old\n", ""),
+    ],
+)
+def test_the_conditions_of_a_makefile(clone, text, expected):
+    result = clone.commit({"Makefile": text}).plan({"Makefile": text.replace("old", "new")})
+    assert platform_summary(result) == expected
+
+
+@pytest.mark.parametrize(
     ("others", "expected"),
     [
         ({}, GPUS),

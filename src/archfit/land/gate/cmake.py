@@ -26,7 +26,7 @@ _WINDOWS = re.compile(r"WIN32|MINGW|WINDOWS|MSVC(_\w+)?", re.I)
 _FILE_OR_KEYWORD = re.compile(r"\w\.\w+$|\s|^([A-Z_]+|\$\{\w+\})$(?<!_DIR\})")
 _MAX_VALUES = 50
 _MAX_PATH_LENGTH = 300
-_BACKENDS = {"CUDA": "CUDA", "NVIDIA": "CUDA", "HIP": "HIP", "ROCM": "HIP", "AMD": "HIP"}
+BACKENDS = {"CUDA": "CUDA", "NVIDIA": "CUDA", "HIP": "HIP", "ROCM": "HIP", "AMD": "HIP"}
 
 
 class Command(NamedTuple):
@@ -137,7 +137,7 @@ def _test(words: Sequence[str]) -> str:
         case [left, "STREQUAL" | "MATCHES" | "IN_LIST", right]:
             if _WINDOWS.fullmatch(left) or _WINDOWS.fullmatch(right):
                 return "_WIN32" if "SYSTEM" in left + right else f"(_WIN32 && {UNKNOWN})"
-            if backend := _BACKENDS.get(left.upper()) or _BACKENDS.get(right.upper()):
+            if backend := BACKENDS.get(left.upper()) or BACKENDS.get(right.upper()):
                 return f"{VARIABLE}IS_{backend}"
         case [left, "GREATER" | "GREATER_EQUAL" | "VERSION_GREATER" | "VERSION_GREATER_EQUAL", _]:
             return f"({_test([left])} && {UNKNOWN})"

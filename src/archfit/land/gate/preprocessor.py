@@ -38,6 +38,19 @@ def branches_around(lines: Sequence[str]) -> Iterator[tuple[Branch, ...]]:
         stack = stack[:-1] if word == "endif" else stack
 
 
+def without_unclosed(lines: Sequence[str]) -> list[str]:
+    """Blank each ``#if`` that has no ``#endif``, since in most languages it starts a comment."""
+    unclosed: list[int] = []
+    for number, line in enumerate(lines):
+        word = match[1] if (match := _DIRECTIVE.match(line)) else ""
+        if word.startswith("if"):
+            unclosed.append(number)
+        elif word == "endif":
+            del unclosed[-1:]
+    comments = set(unclosed)
+    return ["" if number in comments else line for number, line in enumerate(lines)]
+
+
 def definitions(lines: Sequence[str]) -> Iterator[Definition]:
     """Yield each ``#define``."""
     for number, branches in enumerate(branches_around(lines)):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from archfit.land.gate import cmake, files, preprocessor
+from archfit.land.gate import cmake, files, makefile, preprocessor
 from archfit.land.gate.conditions import Branch
 from archfit.land.gate.source_text import code_lines
 from archfit.land.git import Repository
@@ -50,10 +50,9 @@ class Snapshot:
         return self._lines[path]
 
     def branches(self, path: str) -> list[tuple[Branch, ...]]:
-        """Return the branches of the preprocessor, or of CMake, around each line of a file."""
+        """Return the branches of the preprocessor, CMake or Make around each line of a file."""
         if path not in self._branches:
-            language = cmake if path.endswith(files.CMAKE_FILES) else preprocessor
-            self._branches[path] = list(language.branches_around(self.lines(path)))
+            self._branches[path] = list(_branches_around(path, self.lines(path)))
         return self._branches[path]
 
     def search(self, pattern: str, endings: Sequence[str]) -> Iterable[tuple[str, str]]:
@@ -80,3 +79,13 @@ class Snapshot:
         listed = self.repository.output("ls-tree", "-r", "-z", self.commit) if self.commit else b""
         entries = re.findall(rb"\d+ (\w+) (\w+)\t([^\0]*)\0", listed)
         return {os.fsdecode(path): blob for kind, blob, path in entries if kind == b"blob"}
+
+
+def _branches_around(path: str, lines: Sequence[str]) -> Iterable[tuple[Branch, ...]]:
+    if path.endswith(files.CMAKE_FILES):
+        return cmake.branches_around(lines)
+    if path.endswith(files.C_SUFFIXES):
+        return preprocessor.branches_around(lines)
+    if files.MAKEFILE.search(path):
+        return makefile.branches_around(lines)
+    return preprocessor.branches_around(preprocessor.without_unclosed(lines))

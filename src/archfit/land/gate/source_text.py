@@ -23,7 +23,10 @@ _PYTHON_COMMENT = re.compile(
     r"(\"{3}|'{3})(?:\\.|[^\\])*?\1|([\"'])(?:\\.|[^\\\n])*?\2|(?P<comment>\#[^\r\n]*)", re.S
 )
 _HASH_COMMENT = re.compile(r"^[ \t]*#[ \t#-].*", re.M)
-_HASH_COMMENTED = (".sh", ".yml", ".yaml", ".toml")
+_HASH_COMMENTED = re.compile(
+    r"(\.(sh|bash|ps1|ya?ml|toml|cfg|ini|bzl|bazel)|\b(meson\.build|BUILD))$"
+    r"|([Dd]ocker|[Cc]ontainer)file[^/]*$"
+)
 # This takes the place of a docstring, which may be all that a class or a function has.
 _DOCSTRING = '"""docstring"""'
 _NO_CODE = re.compile(
@@ -49,7 +52,7 @@ def code_lines(path: str, content: bytes | None) -> list[str]:
         text = _PYTHON_COMMENT.sub(_blank_comment, text)
     elif path.endswith(files.CMAKE_FILES):
         text = cmake.TOKEN.sub(_blank_comment, text)
-    elif path.endswith(_HASH_COMMENTED):
+    elif _HASH_COMMENTED.search(path) or files.MAKEFILE.search(path):
         text = _HASH_COMMENT.sub("", text)
     lines = text.split("\n")
     for first, last in _docstrings(text) if path.endswith(".py") else ():
