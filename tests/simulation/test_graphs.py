@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import weakref
 from datetime import timedelta
 
 import pytest
@@ -314,3 +315,19 @@ def test_collectives_are_replayed():
         assert y.tolist() == [7, 7]
     finally:
         distributed.destroy_process_group()
+
+
+def test_a_graph_frees_its_process_group_through_python():
+    """Only the Python object releases the GIL while gloo's threads end. Others can deadlock."""
+    distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
+    x, group = torch.ones(2, device="cuda"), weakref.ref(distributed.group.WORLD)
+    try:
+        graph, _ = captured(lambda: distributed.all_reduce(x))
+        graph.replay()
+    finally:
+        distributed.destroy_process_group()
+    gc.collect()
+    assert group() is not None
+    del graph
+    gc.collect()
+    assert group() is None

@@ -236,5 +236,11 @@ def with_base(kind: type, base: type) -> type:
     return result
 
 
+def is_boxed_group(value: Any) -> bool:
+    """Return whether a value is a process group, in the form that operators take it."""
+    is_boxed = isinstance(value, torch.ScriptObject)
+    return is_boxed and value._type().qualified_name().endswith(".c10d.ProcessGroup")
+
+
 def wait_for_collective(tensor: torch.Tensor) -> None:
     torch.ops._c10d_functional.wait_tensor(tensor)

@@ -18,6 +18,17 @@ from archfit.simulation.state import thread
 from archfit.simulation.tensors import modes
 
 
+class _KeptGroup:
+    """A collective's process group, which a step keeps unboxed.
+
+    A graph often outlives ``destroy_process_group``. torch frees a boxed group while it holds the
+    GIL, and that deadlocks with a thread of gloo that needs the GIL to free a tensor.
+    """
+
+    def __init__(self, boxed: Any) -> None:
+        self.group = torch.distributed.ProcessGroup.unbox(boxed)
+
+
 @dataclass
 class OperatorStep:
     """An operator with the memory that it reads and writes, and the settings that it saw."""
@@ -37,7 +48,11 @@ class OperatorStep:
     is_fused: bool
     place: int
 
+    def __post_init__(self) -> None:
+        self.args = tuple(_KeptGroup(a) if internals.is_boxed_group(a) else a for a in self.args)
+
     def __call__(self) -> None:
+        args = tuple(a.group.boxed() if isinstance(a, _KeptGroup) else a for a in self.args)
         if any(storage.data_ptr() != address for storage, address in self.borrowed):
             raise journal.not_simulated("Replaying a CUDA graph whose tensor was resized")
         precisions, is_fused = internals.matmul_precisions(), thread.is_fused
@@ -46,7 +61,7 @@ class OperatorStep:
         thread.is_fused, thread.target = self.is_fused, self.place
         try:
             with draws.repeating(self.drawn):
-                result = self.handle(self.op, self.args, self.kwargs)
+                result = self.handle(self.op, args, self.kwargs)
             trial.finish(self.op, result)
         finally:
             thread.is_fused, thread.target = is_fused, None
