@@ -1,6 +1,11 @@
 """Child processes, process groups and `archfit simulate`."""
 
+import gc
+import weakref
+
 import pytest
+import torch
+from torch import distributed
 
 SIMULATE = ("-m", "archfit", "simulate")
 RANKS = """
@@ -142,3 +147,19 @@ def test_catching_the_not_simulated_error_does_not_hide_it(python):
 def test_bad_usage(python, arguments, words):
     done = python(*SIMULATE, *arguments.split(), x="print('ran')")
     assert (done.returncode, words in done.stdout, "Traceback" in done.stdout) == (2, True, False)
+
+
+def test_ddp_is_not_the_last_to_hold_its_process_group(a100):
+    """Only the Python object releases the GIL while gloo's threads end. Others can deadlock."""
+    distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2).cuda())
+    finally:
+        distributed.destroy_process_group()
+    group, holders = weakref.ref(model.process_group), [model.logger, model.reducer]
+    del model
+    while holders:
+        gc.collect()
+        assert group() is not None
+        holders.pop()
+    assert group() is None

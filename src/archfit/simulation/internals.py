@@ -39,6 +39,7 @@ HOOKS = {
     "gather": "torch._C._gather",
     "gather_out": "torch._C._gather_out",
     "new_process_group": "torch.distributed.distributed_c10d._new_process_group_helper",
+    "make_reducer": "torch.nn.parallel.DistributedDataParallel._ddp_init_helper",
     "run_thread": "threading.Thread._bootstrap_inner",
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import weakref
 from collections.abc import Callable
 from datetime import timedelta
 from functools import wraps
@@ -29,7 +30,7 @@ def install(patches: Patches) -> None:
     patches.set(both.format("is_nccl_available"), lambda: True)
     patches.set("torch.distributed.distributed_c10d.default_pg_nccl_timeout", _NCCL_TIMEOUT)
     patches.set("torch.cuda.nccl.version", lambda: (2, 28, 9))
-    patches.wrap_hook(new_process_group=_over_gloo)
+    patches.wrap_hook(new_process_group=_over_gloo, make_reducer=_outlived_by_its_group)
     patches.wrap(both.format("barrier"), _without_device_ids)
     patches.set(both.format("split_group"), _split_group)
     if not hasattr(distributed, "ProcessGroupNCCL"):
@@ -88,6 +89,22 @@ def _over_gloo(create: Any) -> Callable[..., Any]:
         return group, store
 
     return create_group
+
+
+def _outlived_by_its_group(make_reducer: Any) -> Callable[..., None]:
+    """Wrap DDP's set-up, so that its C++ objects are never the last to hold their process group.
+
+    They would free it while holding the GIL, and that deadlocks with a thread of gloo that needs
+    the GIL to free a tensor. The group's Python object releases the GIL first.
+    """
+
+    @wraps(make_reducer)
+    def make(model: Any, *args: Any, **kwargs: Any) -> None:
+        make_reducer(model, *args, **kwargs)
+        for holder in (model.reducer, model.logger):
+            weakref.finalize(holder, lambda _: None, model.process_group)
+
+    return make
 
 
 def _without_device_ids(barrier: Any) -> Callable[..., Any]:
