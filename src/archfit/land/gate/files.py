@@ -16,7 +16,7 @@ COMPILED_SUFFIXES = (".C", ".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
 _HEADER_SUFFIXES = (".H", ".h", ".hh", ".hpp", ".hxx", ".ipp", ".tpp", ".inc", ".inl", ".cuh")
 C_SUFFIXES = (*COMPILED_SUFFIXES, *_HEADER_SUFFIXES)
 CMAKE_FILES = ("CMakeLists.txt", ".cmake", ".cmake.in")
-MAKEFILE = re.compile(r"\.(mk|mak|am)$|(^|/)((GNU)?[Mm]akefile(\.[\w.-]+)?|make\.inc)$")
+MAKEFILE = re.compile(r"\.(mk|mak|am)$|(^|/)(GNU)?[Mm]akefile(\.[\w.-]+)?$")
 PYTHON_SUFFIXES = (".py", ".pyx", ".pxd", ".pxi")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
 
