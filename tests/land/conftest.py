@@ -3,6 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from support import gate
 from support.forges import gitea
 from support.forges.github import GitHubProject
 from support.forges.project import BOT
@@ -59,3 +60,10 @@ def start(request, tmp_path, monkeypatch):
 @pytest.fixture
 def project(start):
     return start()
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    (tmp_path / "clone").mkdir()
+    monkeypatch.chdir(tmp_path / "clone")
+    return gate.Clone(tmp_path / "clone").commit({"archfit.toml": gate.RULES})
